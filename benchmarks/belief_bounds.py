@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 import cumulant
-from cumulant.local.marginals import bound_marginals
+from cumulant.belief_bounds.marginals import bound_marginals
 from cumulant.model.conditioning import condition
 from cumulant.solving.driver import Driver
 from tests.enumeration import grid_edges

@@ -10,9 +10,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import cumulant
-from cumulant.kernels import compile_all
+from cumulant.methods.decomposition.pieces import choose
+from cumulant.numerics.kernels import compile_all
 from cumulant.solving.pausing import finish
-from cumulant.upper.decomposition_pieces import choose
 from tests.enumeration import grid_edges
 
 GRID, COMPLETE = grid_edges(12, 12), np.transpose(np.triu_indices(20, 1))

@@ -40,7 +40,7 @@ def peak_bytes() -> int:
 
 def measure(tiny: Path, path: Path, cpu: bool) -> tuple[float, float, int]:
     """Seconds to read, seconds to read and solve, and bytes."""
-    from cumulant.kernels import compile_all
+    from cumulant.numerics.kernels import compile_all
 
     clock = time.process_time if cpu else time.perf_counter
     method = {"name": "bethe", "max_iterations": SWEEPS, "tolerance": 0}

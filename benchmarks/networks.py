@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import cumulant
-from cumulant.exact import search
-from cumulant.exact.compiled import cache
-from cumulant.kernels import compile_all
+from cumulant.exact.circuit import cache
+from cumulant.exact.planning import search
+from cumulant.numerics.kernels import compile_all
 
 
 def ours(path: Path) -> tuple[float, dict[str, dict[str, float]]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import cumulant
 from cumulant.formats.uai import read_evidence
-from cumulant.kernels import compile_all
+from cumulant.numerics.kernels import compile_all
 
 
 def resident_mb(field):

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from cumulant.errors import BudgetTooSmall
-from cumulant.kernels import compile_all
+from cumulant.numerics.kernels import compile_all
 from tests.proofs import cases, large
 
 

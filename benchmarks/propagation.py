@@ -20,10 +20,10 @@ import numpy as np
 
 import cumulant
 from benchmarks import generated
-from cumulant.estimate import bethe
-from cumulant.kernels import in_parallel
-from cumulant.messages.propagation import make_engine
+from cumulant.methods.bethe import solver as bethe
 from cumulant.model.graph import Graph
+from cumulant.numerics.kernels import in_parallel
+from cumulant.propagation.choice import make_engine
 from cumulant.solving.budget import usable_cores
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import finish

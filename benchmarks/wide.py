@@ -33,8 +33,8 @@ from benchmarks import generated
 from benchmarks.serving import serving
 from cumulant import formats
 from cumulant.formats.document import to_dict
-from cumulant.operations.methods import METHODS
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
+from cumulant.operations.request.methods import METHODS
 from cumulant_service.client import Client
 from cumulant_service.operations import OPERATIONS
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from cumulant_service.app import describe_app
+from cumulant_service.server.app import describe_app
 
 target = Path(__file__).parents[1] / "openapi" / "openapi.json"
 target.write_text(json.dumps(describe_app().openapi(), indent=2) + "\n")

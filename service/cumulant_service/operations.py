@@ -8,7 +8,7 @@ from pydantic import ValidationError
 import cumulant
 from cumulant.errors import InvalidRequest
 from cumulant.model.model import Model
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.budget import Budget, Control
 from cumulant_service.schemas import answers, requests
 from cumulant_service.schemas.models import MODEL_EXAMPLES

@@ -6,14 +6,14 @@ from contextlib import suppress
 import sqlalchemy as sa
 import structlog
 
-from cumulant_service.catalogue import Catalogue
+from cumulant_service.http.payloads import Scratch
+from cumulant_service.http.problems import Problem
 from cumulant_service.jobs.queue import Queue
 from cumulant_service.jobs.runner import Runner
 from cumulant_service.jobs.watch import Watch
-from cumulant_service.payloads import Scratch
+from cumulant_service.pool.catalogue import Catalogue
 from cumulant_service.pool.pool import Pool
-from cumulant_service.problems import Problem
-from cumulant_service.settings import CannotStart, Settings
+from cumulant_service.process.settings import CannotStart, Settings
 from cumulant_service.store import jobs, tables
 from cumulant_service.store.database import Database
 

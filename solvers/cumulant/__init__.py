@@ -12,7 +12,7 @@ _HOMES = {
     "model.builders": ["exponential_family", "factor_graph", "from_dict", "ising", "pairwise"],
     "model.model": ["Model"],
     "operations.batch": ["BatchResult", "infer_batch"],
-    "operations.batch_results": ["CaseProblem", "CaseResult"],
+    "operations.batches.results": ["CaseProblem", "CaseResult"],
     "operations.conjugate": ["ConjugateResult", "conjugate"],
     "operations.fit": ["FitResult", "fit"],
     "operations.infer": ["InferResult", "infer"],

@@ -16,8 +16,8 @@ from cumulant.model.builders import pairwise as pairwise
 from cumulant.model.model import Model as Model
 from cumulant.operations.batch import BatchResult as BatchResult
 from cumulant.operations.batch import infer_batch as infer_batch
-from cumulant.operations.batch_results import CaseProblem as CaseProblem
-from cumulant.operations.batch_results import CaseResult as CaseResult
+from cumulant.operations.batches.results import CaseProblem as CaseProblem
+from cumulant.operations.batches.results import CaseResult as CaseResult
 from cumulant.operations.conjugate import ConjugateResult as ConjugateResult
 from cumulant.operations.conjugate import conjugate as conjugate
 from cumulant.operations.fit import FitResult as FitResult

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cumulant.model import ragged
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
 from cumulant.solving.options import Options
 from cumulant.solving.steps import Allowance, Task
 from tests.enumeration import solver_graph

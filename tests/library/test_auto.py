@@ -6,11 +6,10 @@ import pytest
 
 import cumulant
 from cumulant import Budget, Control
-from cumulant.auto import portfolio
+from cumulant.auto import lower, portfolio
 from cumulant.auto.judge import Judge
 from cumulant.auto.race import Runner, race
-from cumulant.lower import best as lower
-from cumulant.lower.directed.shortfall import shortfall
+from cumulant.methods.directed.shortfall import shortfall
 from cumulant.solving.driver import Driver
 from cumulant.solving.steps import Step, Task
 from tests.enumeration import grid_edges

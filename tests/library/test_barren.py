@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
-from cumulant.model import ragged
-from cumulant.operations import barren
+from cumulant.numerics import ragged
+from cumulant.operations.request import barren
 from tests.enumeration import seeds
 from tests.questions import flat, random_case, truth_of
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 
 import cumulant
 from cumulant.errors import InvalidRequest, TooLarge
-from cumulant.operations.batch_results import Counts
-from cumulant.operations.results import as_dict
+from cumulant.operations.batches.results import Counts
+from cumulant.operations.outputs.results import as_dict
 from tests.enumeration import seeds
 from tests.questions import flat, random_case, random_model, tolerance, truth_of
 

@@ -5,7 +5,7 @@ import pytest
 
 from cumulant.errors import BoundsCrossed
 from cumulant.model.names import Names
-from cumulant.operations.belief_table import BeliefTable
+from cumulant.operations.outputs.belief_table import BeliefTable
 
 MIXED, BINARY = np.array([2, 3, 1], np.int32), np.full(3, 2, np.int32)
 

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cumulant.errors import BudgetTooSmall
-from cumulant.estimate import bethe
-from cumulant.messages import spins, tables
-from cumulant.messages.bands import find_bands
-from cumulant.messages.locality import localise
+from cumulant.methods.bethe import solver as bethe
 from cumulant.model.graph import Beliefs, Graph
+from cumulant.propagation import spins, tables
 from cumulant.solving.steps import Allowance, Task
+from cumulant.structure.bands import find_bands
+from cumulant.structure.locality import localise
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 from tests.library.propagation import SPIN_PRODUCT, random_forest, run, shared_table, shuffled, spin_glass
 
@@ -107,7 +107,7 @@ def test_each_fast_path_agrees_with_logarithms(name, monkeypatch):
     fast = run(bethe, graph, wants="factor_beliefs", tolerance=1e-10)[-1]
     monkeypatch.setattr(spins, "suits", lambda graph: False)
     monkeypatch.setattr(tables, "WIDEST_SPREAD", -1)
-    monkeypatch.setattr("cumulant.messages.bands._FEWEST_STATES", 99)
+    monkeypatch.setattr("cumulant.structure.bands._FEWEST_STATES", 99)
     slow = run(bethe, graph, wants="factor_beliefs", tolerance=1e-10)[-1]
     assert fast.estimate == pytest.approx(slow.estimate, abs=1e-8)
     np.testing.assert_allclose(fast.beliefs().factors, slow.beliefs().factors, atol=1e-8)

@@ -8,8 +8,8 @@ from benchmarks import generated
 from cumulant import formats
 from cumulant.errors import InvalidModel
 from cumulant.formats import packed
-from cumulant.model import ragged
 from cumulant.model.graph import shape_classes
+from cumulant.numerics import ragged
 
 
 @pytest.mark.parametrize(("kind", "format"), generated.FILES)

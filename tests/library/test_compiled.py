@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
-from cumulant.exact.compiled import cache
-from cumulant.exact.compiled.circuit import build
-from cumulant.exact.compiled.network import Network
-from cumulant.exact.compiled.outline import Outline
-from cumulant.model import ragged
+from cumulant.exact.circuit import cache
+from cumulant.exact.circuit.circuit import build
+from cumulant.exact.circuit.network import Network
+from cumulant.exact.circuit.outline import Outline
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
 from cumulant.solving.budget import Budget
 from cumulant.solving.driver import Driver
 from cumulant.solving.pausing import finish

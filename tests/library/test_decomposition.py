@@ -4,9 +4,9 @@ from hypothesis import given, settings
 
 import cumulant
 from cumulant.errors import BudgetTooSmall, ZeroProbability
+from cumulant.methods.decomposition import solver as decomposition
 from cumulant.solving.options import Options, Piece
 from cumulant.solving.steps import Task
-from cumulant.upper import decomposition
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 from tests.families import spins
 

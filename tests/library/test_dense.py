@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cumulant.lower import dense
+from cumulant.methods.dense_spins import gaussian as dense
 from cumulant.model.graph import Graph
 from cumulant.solving.steps import Task
 from tests.enumeration import Truth

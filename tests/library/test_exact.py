@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from scipy.special import logsumexp
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
-from cumulant.exact import search
 from cumulant.exact.decode import maximise, sample
-from cumulant.exact.needs import goal_for
-from cumulant.exact.orders import best_sweep
-from cumulant.exact.plan import make_plan
+from cumulant.exact.planning import search
+from cumulant.exact.planning.needs import goal_for
+from cumulant.exact.planning.orders import best_sweep
+from cumulant.exact.planning.plan import make_plan
 from cumulant.exact.solver import prepare, solve
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.solving.pausing import finish

@@ -7,7 +7,7 @@ import cumulant
 from cumulant.duality import conjugate as searches
 from cumulant.duality import statistics
 from cumulant.model import slots
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
 from tests.enumeration import grid_edges, seeds
 from tests.families import random_family, spins, tied_magnet
 from tests.library.test_conjugate import depth

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
 from tests.enumeration import seeds
 from tests.families import entropy, random_family
 

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
-from cumulant.estimate import bethe, kikuchi
-from cumulant.estimate.kikuchi_regions import by_size, close, short_cycles
+from cumulant.methods.bethe import solver as bethe
+from cumulant.methods.kikuchi import solver as kikuchi
+from cumulant.methods.kikuchi.regions import by_size, close, short_cycles
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance, Task
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph

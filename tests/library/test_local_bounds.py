@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
-from cumulant.local import boxes, marginals
+from cumulant.belief_bounds import boxes, marginals
 from cumulant.model.conditioning import condition
 from cumulant.solving.steps import Allowance
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph

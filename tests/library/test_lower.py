@@ -8,20 +8,23 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
+from cumulant.auto import lower as best
 from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.exact import solver as exact
-from cumulant.exact.plan import make_plan
-from cumulant.lower import best, feasible, mean_field, structured, subgraph
-from cumulant.lower.directed import planning
-from cumulant.lower.directed.ascent import Ascent
-from cumulant.lower.directed.couplings import stand_in
-from cumulant.lower.directed.network import Network
-from cumulant.lower.family import family
-from cumulant.lower.fit import Record
+from cumulant.exact.planning.plan import make_plan
+from cumulant.methods.directed import planning
+from cumulant.methods.directed.ascent import Ascent
+from cumulant.methods.directed.network import Network
+from cumulant.methods.mean_field import solver as mean_field
+from cumulant.methods.mean_field import structured
+from cumulant.methods.mean_field.family import family
+from cumulant.methods.naive_mean_field.fit import Record
 from cumulant.model.graph import Graph
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance, Task
+from cumulant.structure import feasible, subgraph
+from cumulant.structure.couplings import stand_in
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 
 AGREE = np.array([1.0, -1, -1, 1])

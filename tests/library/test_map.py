@@ -10,12 +10,12 @@ from scipy.special import logsumexp
 import cumulant
 from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.exact import decode, solver
-from cumulant.local import marginal_map, most_probable
-from cumulant.local.dual import Dual
-from cumulant.local.incumbent import Incumbent
+from cumulant.map import marginal_map, most_probable
+from cumulant.map.dual import Dual
 from cumulant.model.conditioning import condition
 from cumulant.model.graph import Graph
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
+from cumulant.solving.incumbent import Incumbent
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
-from cumulant.duality import junction, statistics
+from cumulant.duality import statistics
+from cumulant.exact.circuit import junction
 from cumulant.formats.document import to_dict
 from tests.enumeration import grid_edges, seeds
 from tests.families import entropy, random_family, spins, tied_magnet

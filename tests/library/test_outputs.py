@@ -4,9 +4,9 @@ from hypothesis import given, settings
 
 import cumulant
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge, ZeroProbability
-from cumulant.exact.needs import Needs
-from cumulant.model import ragged
-from cumulant.operations import joints, log_evidence
+from cumulant.exact.planning.needs import Needs
+from cumulant.numerics import ragged
+from cumulant.operations.outputs import joints, log_evidence
 from tests.enumeration import Truth, grid_edges, seeds
 from tests.questions import flat, random_case, random_model, tolerance, truth_of
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from cumulant.lower import parity
-from cumulant.lower.feasible import impossible_states
+from cumulant.methods.parity import solver as parity
 from cumulant.model.graph import Graph
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance, Task
+from cumulant.structure.feasible import impossible_states
 from tests.enumeration import Truth, seeds, solver_graph
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from cumulant.exact.engine import sum_steps
-from cumulant.exact.orders import greedy_order
-from cumulant.exact.plan import make_plan
+from cumulant.exact.contraction.engine import sum_steps
+from cumulant.exact.planning.orders import greedy_order
+from cumulant.exact.planning.plan import make_plan
 from cumulant.solving.pausing import finish
 from tests.enumeration import Truth, random_graph, seeds
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 import cumulant
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge, ZeroProbability
 from cumulant.exact import decode
-from cumulant.local.annealing import Annealer
-from cumulant.local.incumbent import Incumbent
-from cumulant.local.samplers import effective_count
+from cumulant.sampling.annealing import Annealer
+from cumulant.sampling.samplers import effective_count
+from cumulant.solving.incumbent import Incumbent
 from cumulant.solving.pausing import finish
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 from tests.questions import random_case, random_model, truth_of

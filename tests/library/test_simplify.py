@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 
 from cumulant.errors import ZeroProbability
-from cumulant.exact.simplify import simplify_steps
+from cumulant.exact.simplify.reduction import simplify_steps
 from cumulant.model.conditioning import condition
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.solving.pausing import finish

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import cumulant
-from cumulant.exact.orders import best_sweep, greedy_order
-from cumulant.exact.plan import make_plan
+from cumulant.exact.planning.orders import best_sweep, greedy_order
+from cumulant.exact.planning.plan import make_plan
 from cumulant.model.graph import Graph
 from tests.enumeration import grid_edges
 from tests.families import spins

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from cumulant.methods.trw import solver as trw
 from cumulant.solving.pausing import finish
-from cumulant.upper import trw
-from cumulant.upper.forests import grow_mixture, strengths
+from cumulant.structure.forests import grow_mixture, strengths
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 from tests.library.propagation import acyclic_part, random_forest, run, shared_table, shuffled, spin_glass
 

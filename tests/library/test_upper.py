@@ -8,17 +8,20 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
+from cumulant.auto import upper as best
 from cumulant.errors import BudgetTooSmall, ZeroProbability
-from cumulant.estimate import importance
+from cumulant.methods.dense_spins import quadratic
+from cumulant.methods.importance import solver as importance
+from cumulant.methods.mini_bucket import solver as mini_bucket
+from cumulant.methods.mini_bucket.regions import Style, in_order, make_plan
+from cumulant.methods.mini_bucket.relaxation import Relaxation
 from cumulant.model.graph import Graph
 from cumulant.solving.driver import Solution
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import finish
-from cumulant.solving.spin_form import is_dense
 from cumulant.solving.steps import Allowance, Task
-from cumulant.upper import best, influence, mini_bucket, quadratic
-from cumulant.upper.regions import Style, in_order, make_plan
-from cumulant.upper.relaxation import Relaxation
+from cumulant.structure import influence
+from cumulant.structure.spin_form import is_dense
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 
 SPIN = np.array([1.0, -1, -1, 1])

@@ -11,14 +11,13 @@ import numpy as np
 import orjson
 
 import cumulant
-from cumulant.auto import portfolio
-from cumulant.estimate import bethe
-from cumulant.lower import best as lower
-from cumulant.lower import mean_field
-from cumulant.operations.results import as_dict
+from cumulant.auto import lower, portfolio, upper
+from cumulant.methods.bethe import solver as bethe
+from cumulant.methods.dense_spins import quadratic
+from cumulant.methods.mean_field import solver as mean_field
+from cumulant.methods.trw import solver as trw
+from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.steps import lifted
-from cumulant.upper import best as upper
-from cumulant.upper import quadratic, trw
 from tests.proofs import claims
 from tests.proofs.models import KINDS, pick, random_document, random_evidence, random_network
 from tests.proofs.oracle import ERROR, Oracle, parts, state_counts
@@ -125,7 +124,7 @@ class Case:
     def only(self, solver):
         """`auto` with its exact path closed, as on a wide model."""
         self.patch("auto.solver.solve", solver)
-        self.patch("operations.compiled_cases.can_answer", lambda asked: False)
+        self.patch("operations.batches.compiled_cases.can_answer", lambda asked: False)
 
 
 def exact(case):
@@ -136,23 +135,23 @@ def exact(case):
 def simplified(case):
     """A small model, rewritten and split as a costly one is."""
     case.draw(case.pick([random_document, random_network]))
-    case.patch("exact.costs.simplifying", lambda *_: -1.0)
-    case.patch("exact.costs.SPLITTING", -1.0)
+    case.patch("solving.costs.simplifying", lambda *_: -1.0)
+    case.patch("solving.costs.SPLITTING", -1.0)
     case.infer("exact", steps=200, extra=["trace"])
 
 
 def sliced(case):
     case.draw()
-    case.patch("exact.search._LARGEST_TABLE", case.pick([2, 4]))
+    case.patch("exact.planning.search._LARGEST_TABLE", case.pick([2, 4]))
     case.infer("exact", steps=200, extra=["trace"])
 
 
 def barren(case):
     """A question about a few variables of a network, trimmed as a wide one is."""
     case.draw(random_network)
-    case.patch("operations.barren._FEW_VARIABLES", 0)
-    case.patch("operations.barren._too_wide", lambda *_: case.rng.random() < 0.7)
-    case.patch("operations.compiled_cases.can_answer", lambda asked: False)
+    case.patch("operations.request.barren._FEW_VARIABLES", 0)
+    case.patch("operations.request.barren._too_wide", lambda *_: case.rng.random() < 0.7)
+    case.patch("operations.batches.compiled_cases.can_answer", lambda asked: False)
     case.infer("auto", steps=200, query=case.some(case.names, 1)[:2])
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, strategies
 
 from cumulant import Bracket, Budget, Control
 from cumulant.errors import BoundsCrossed
-from cumulant.model import ragged
+from cumulant.numerics import ragged
 from cumulant.solving import pausing
 from cumulant.solving.driver import Driver
 from cumulant.solving.steps import Step

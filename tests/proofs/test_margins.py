@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import cumulant
+from cumulant.belief_bounds.marginals import bound_marginals
 from cumulant.duality.dual import Dual
 from cumulant.duality.relaxations import Tables
-from cumulant.local.marginals import bound_marginals
-from cumulant.lower import mean_field
+from cumulant.methods.mean_field import solver as mean_field
+from cumulant.methods.mini_bucket import solver as mini_bucket
 from cumulant.model.graph import Graph
-from cumulant.operations.family import family_of
+from cumulant.operations.request.family import family_of
 from cumulant.solving.driver import Driver
 from cumulant.solving.options import Options
 from cumulant.solving.steps import Allowance, Step, Task
-from cumulant.upper import mini_bucket
 from tests.proofs import claims
 from tests.proofs.oracle import Oracle
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cumulant
-from cumulant.operations.methods import METHODS
+from cumulant.operations.request.methods import METHODS
 from tests.enumeration import grid_edges
 from tests.families import spins
 

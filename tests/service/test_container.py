@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cumulant_service import machine
+from cumulant_service.process import machine
 
 ROOT = Path(__file__).parents[2]
 

@@ -15,7 +15,7 @@ from alembic.runtime.migration import MigrationContext
 
 import cumulant
 from benchmarks.serving import Server, free_port, wait_for
-from cumulant_service.settings import CannotStart
+from cumulant_service.process.settings import CannotStart
 from cumulant_service.store import tables
 from cumulant_service.store.database import Database
 from tests.service.helpers import (
@@ -143,7 +143,7 @@ def test_a_read_only_installation_keeps_its_kernels_in_the_data_folder(tmp_path,
         server.launcher[:0] = ["setpriv", "--bounding-set=-dac_override"]
     with server, server.client() as client:
         assert client.post("/v1/models?format=uai", content=b"MARKOV 1 2 1 1 0 2 1 3").status_code == 201
-    assert list(tmp_path.glob("data/kernels/**/*.nbi"))
+    assert list(tmp_path.glob("data/kernels/**/*.kernel"))
     assert not list(library.rglob("__pycache__"))
 
 

@@ -16,7 +16,7 @@ import pytest
 from benchmarks.serving import serving
 from cumulant import limits
 from cumulant.formats.text import MAX_IMPLIED_ENTRIES
-from cumulant.operations.cases import MAX_CASES
+from cumulant.operations.batches.cases import MAX_CASES
 from tests.service.helpers import chain, problem_of
 
 MB = 2**20

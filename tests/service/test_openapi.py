@@ -7,8 +7,8 @@ import schemathesis
 from hypothesis import settings
 from schemathesis.specs.openapi import checks
 
-from cumulant_service.app import describe_app
 from cumulant_service.operations import OPERATIONS
+from cumulant_service.server.app import describe_app
 
 DOCUMENT = describe_app().openapi()
 CHECKS = [

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from benchmarks.serving import serving
-from cumulant_service.problems import Problem
-from cumulant_service.security import Guard
-from cumulant_service.settings import CannotStart, Settings
+from cumulant_service.http.problems import Problem
+from cumulant_service.http.security import Guard
+from cumulant_service.process.settings import CannotStart, Settings
 from tests.service.helpers import AS_JOB, chain, ended, problem_of, store
 
 KEYS = {"ann": "first-secret", "ann again": "second-secret", "bare": "third-secret"}

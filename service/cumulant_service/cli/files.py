@@ -53,7 +53,7 @@ def upload(
 
 def compile() -> None:
     """Compile every kernel now, so that no later run has to."""
-    from cumulant.kernels import compile_all
+    from cumulant.numerics.kernels import compile_all
 
     compile_all()
 

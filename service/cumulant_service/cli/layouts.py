@@ -9,8 +9,8 @@ import orjson
 
 from cumulant.errors import BudgetTooSmall
 from cumulant.formats import uai_writing
-from cumulant.model import ragged
 from cumulant.model.names import Names
+from cumulant.numerics import ragged
 from cumulant_service.cli.spreadsheets import cell, line
 
 BATCH_OUTPUTS = ("log_z", "log_evidence", "entropy", "beliefs", "belief_bounds", "means")

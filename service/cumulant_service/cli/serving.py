@@ -31,7 +31,7 @@ def serve(
     Every option is also an environment variable, such as CUMULANT_PORT.
     """
     overrides = dict(locals())
-    from cumulant_service import server
+    from cumulant_service.server import start as server
 
     server.serve(**overrides)
 
@@ -51,7 +51,7 @@ def worker(
     Every option is also an environment variable, such as CUMULANT_DATABASE_URL.
     """
     overrides = dict(locals())
-    from cumulant_service import server
+    from cumulant_service.server import start as server
 
     server.worker(**overrides)
 

@@ -101,7 +101,7 @@ class Session:
     def _control(self, seconds: float) -> Iterator["Control"]:
         """The first Ctrl-C asks for the best answer so far, and a second one aborts."""
         from cumulant.solving.budget import Control
-        from cumulant_service.progress_bar import progress_bar
+        from cumulant_service.client.progress_bar import progress_bar
 
         def interrupt(*_: Any) -> None:
             self.interrupted = True

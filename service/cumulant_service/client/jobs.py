@@ -8,7 +8,7 @@ from cumulant.solving.budget import Control, Progress
 from cumulant_service.client import results
 from cumulant_service.client.connection import Connection
 from cumulant_service.client.errors import Conflict, from_problem
-from cumulant_service.progress_bar import progress_bar
+from cumulant_service.client.progress_bar import progress_bar
 
 _WATCHING_SECONDS = 0.25
 _WAITING_SECONDS = 30

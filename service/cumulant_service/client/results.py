@@ -13,7 +13,7 @@ import numpy as np
 import cumulant
 from cumulant.model.builders import from_dict
 from cumulant.model.model import Model
-from cumulant.operations.batch_results import CaseProblem, CaseResult
+from cumulant.operations.batches.results import CaseProblem, CaseResult
 
 Decoder = Callable[[Any], Any]
 _NULL_MEANS = {"lower": -math.inf, "upper": math.inf}

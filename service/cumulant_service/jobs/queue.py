@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import structlog
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowStatus
 
-from cumulant_service.problems import Problem
+from cumulant_service.http.problems import Problem
 from cumulant_service.store import executors, jobs
 from cumulant_service.store.database import Database
 

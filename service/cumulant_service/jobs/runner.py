@@ -11,17 +11,18 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 import structlog
 
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.bracket import Bracket
-from cumulant_service import logs, metrics, payloads
-from cumulant_service.catalogue import Catalogue
+from cumulant_service.http import payloads
+from cumulant_service.http.payloads import Payload, Scratch
+from cumulant_service.http.problems import Problem, as_problem
 from cumulant_service.jobs.queue import Queue
 from cumulant_service.jobs.watch import Watch
-from cumulant_service.payloads import Payload, Scratch
 from cumulant_service.pool import tasks
+from cumulant_service.pool.catalogue import Catalogue
 from cumulant_service.pool.pool import Lease, Need, Pool
 from cumulant_service.pool.solver import SolverLost
-from cumulant_service.problems import Problem, as_problem
+from cumulant_service.process import logs, metrics
 from cumulant_service.store import blobs, jobs
 from cumulant_service.store.database import Database
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 
-from cumulant_service.problems import Problem
+from cumulant_service.http.problems import Problem
 from cumulant_service.store import jobs
 from cumulant_service.store.database import Database
 

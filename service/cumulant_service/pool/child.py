@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from cumulant.solving.budget import Progress
-from cumulant_service import logs
-from cumulant_service.problems import as_problem
+from cumulant_service.http.problems import as_problem
+from cumulant_service.process import logs
 
 _LENGTH_BYTES = 8
 _REPORT_SECONDS = 0.05

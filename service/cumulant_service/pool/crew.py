@@ -7,10 +7,10 @@ from contextlib import suppress
 import psutil
 import structlog
 
-from cumulant_service.payloads import Scratch
+from cumulant_service.http.payloads import Scratch
 from cumulant_service.pool import launch
 from cumulant_service.pool.solver import Solver
-from cumulant_service.settings import CannotStart
+from cumulant_service.process.settings import CannotStart
 
 _MOST_KEPT_MB = 768.0  # of caches and fragments, past which an idle process is replaced
 _LEAST_KEPT_MB = 32.0  # which any may hold

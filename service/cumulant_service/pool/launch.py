@@ -15,8 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from cumulant_service import machine
-from cumulant_service.settings import MB, Settings
+from cumulant_service.process import machine
+from cumulant_service.process.settings import MB, Settings
 
 # By default glibc keeps freed arrays of up to 32 MB, in a heap for each thread, which can double a solver's memory.
 # From 4 MB NumPy asks for huge pages, so taking those afresh costs little.
@@ -63,7 +63,7 @@ def start_compilers() -> list[BaseProcess]:
 
 def _compile(share: int) -> None:
     with tied_to_parent():
-        from cumulant.kernels import compile_all
+        from cumulant.numerics.kernels import compile_all
 
         compile_all(share, compile_shares())
 

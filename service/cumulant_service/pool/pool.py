@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from cumulant.solving.budget import Budget
-from cumulant_service import machine, metrics
-from cumulant_service.payloads import Scratch
+from cumulant_service.http.payloads import Scratch
+from cumulant_service.http.problems import Problem
 from cumulant_service.pool.crew import Crew
 from cumulant_service.pool.solver import Solver
-from cumulant_service.problems import Problem
-from cumulant_service.settings import Settings
+from cumulant_service.process import machine, metrics
+from cumulant_service.process.settings import Settings
 
 Lane = Literal["job", "direct", "express"]
 

@@ -16,14 +16,14 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 import psutil
 import structlog
 
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.budget import Progress
-from cumulant_service import logs, metrics
-from cumulant_service.payloads import Scratch, discard
+from cumulant_service.http.payloads import Scratch, discard
+from cumulant_service.http.problems import Problem
 from cumulant_service.pool import child, tasks
 from cumulant_service.pool.launch import forks
-from cumulant_service.problems import Problem
-from cumulant_service.settings import MB
+from cumulant_service.process import logs, metrics
+from cumulant_service.process.settings import MB
 
 T = TypeVar("T")
 Reason = Literal["crashed", "time", "memory", "cancelled", "abandoned", "retired"]

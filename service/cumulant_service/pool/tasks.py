@@ -19,13 +19,13 @@ from cumulant.errors import BudgetTooSmall, InvalidRequest
 from cumulant.formats import npz, packed
 from cumulant.formats.document import parse_json
 from cumulant.model.model import Model
-from cumulant.operations.results import as_dict
+from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Control, Progress
-from cumulant_service import bodies, payloads
-from cumulant_service.bodies import Outline
+from cumulant_service.http import bodies, payloads
+from cumulant_service.http.bodies import Outline
+from cumulant_service.http.payloads import Payload
 from cumulant_service.operations import OPERATIONS
-from cumulant_service.payloads import Payload
 from cumulant_service.pool.child import Parent
 
 _QUICK_SECONDS = 0.05  # of the processor, which an order gets before it gives way

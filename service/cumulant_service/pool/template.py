@@ -6,7 +6,7 @@ from cumulant_service.pool import launch
 
 
 def _prepare() -> None:
-    from cumulant.kernels import compile_all
+    from cumulant.numerics.kernels import compile_all
     from cumulant_service.pool import tasks
 
     compile_all(0, launch.compile_shares())

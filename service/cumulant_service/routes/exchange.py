@@ -15,15 +15,15 @@ from starlette.concurrency import iterate_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from cumulant_service import payloads
-from cumulant_service.bodies import GZIP_MAGIC
-from cumulant_service.payloads import Payload
+from cumulant_service.http import payloads
+from cumulant_service.http.bodies import GZIP_MAGIC
+from cumulant_service.http.payloads import Payload
+from cumulant_service.http.problems import Problem
 from cumulant_service.pool.pool import Need
 from cumulant_service.pool.solver import SolverLost
 from cumulant_service.pool.tasks import Body
-from cumulant_service.problems import Problem
+from cumulant_service.process.settings import MB
 from cumulant_service.service import Service
-from cumulant_service.settings import MB
 from cumulant_service.store.tables import CURSOR
 
 JSON = "application/json"

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 
-from cumulant_service import payloads
-from cumulant_service.payloads import Payload
-from cumulant_service.problems import Problem
+from cumulant_service.http import payloads
+from cumulant_service.http.payloads import Payload
+from cumulant_service.http.problems import Problem
 from cumulant_service.routes import exchange
 from cumulant_service.routes.exchange import Cursor, Limit, json_bytes, owner_of, respond, service_of
 from cumulant_service.schemas.jobs import Job, JobPage, Status

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from cumulant import formats
-from cumulant_service import openapi, payloads
-from cumulant_service.payloads import Payload
+from cumulant_service.http import openapi, payloads
+from cumulant_service.http.payloads import Payload
 from cumulant_service.pool import tasks
 from cumulant_service.pool.pool import Need
 from cumulant_service.routes import exchange

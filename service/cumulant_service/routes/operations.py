@@ -11,14 +11,14 @@ import structlog
 from fastapi import APIRouter, Request, Response
 
 from cumulant.solving.budget import Budget
-from cumulant_service import openapi, payloads
-from cumulant_service.bodies import Outline
-from cumulant_service.catalogue import Copy
+from cumulant_service.http import openapi, payloads
+from cumulant_service.http.bodies import Outline
+from cumulant_service.http.problems import Problem
 from cumulant_service.operations import OPERATIONS, Operation
 from cumulant_service.pool import tasks
+from cumulant_service.pool.catalogue import Copy
 from cumulant_service.pool.pool import Lane, Lease, Need, overloaded
 from cumulant_service.pool.solver import SolverLost
-from cumulant_service.problems import Problem
 from cumulant_service.routes import exchange
 from cumulant_service.routes.jobs import job_response
 from cumulant_service.store import jobs

@@ -6,8 +6,8 @@ import prometheus_client
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from cumulant_service import metrics
-from cumulant_service.problems import Problem
+from cumulant_service.http.problems import Problem
+from cumulant_service.process import metrics
 from cumulant_service.routes.exchange import service_of
 from cumulant_service.schemas.stored import Health
 from cumulant_service.store import jobs

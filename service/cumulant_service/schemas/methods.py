@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, create_model
 
-from cumulant.operations.methods import COUNTS, METHODS
+from cumulant.operations.request.methods import COUNTS, METHODS
 from cumulant_service.schemas.base import Schema
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from cumulant_service import payloads
-from cumulant_service.payloads import Payload
-from cumulant_service.problems import Problem
-from cumulant_service.settings import MB
+from cumulant_service.http import payloads
+from cumulant_service.http.payloads import Payload
+from cumulant_service.http.problems import Problem
+from cumulant_service.process.settings import MB
 from cumulant_service.store.tables import blobs, chunks, jobs, models
 
 _USES = (models.c.blob, jobs.c.model_blob, jobs.c.request_blob, jobs.c.result_blob)

@@ -16,8 +16,8 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from cumulant_service.problems import Problem, storage_full
-from cumulant_service.settings import CannotStart
+from cumulant_service.http.problems import Problem, storage_full
+from cumulant_service.process.settings import CannotStart
 from cumulant_service.store import tables
 
 T = TypeVar("T")

@@ -12,10 +12,10 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
-from cumulant_service.bodies import Outline
+from cumulant_service.http.bodies import Outline
+from cumulant_service.http.payloads import Payload
+from cumulant_service.http.problems import Problem
 from cumulant_service.operations import OPERATIONS
-from cumulant_service.payloads import Payload
-from cumulant_service.problems import Problem
 from cumulant_service.store import blobs, models, tables
 from cumulant_service.store.tables import jobs
 

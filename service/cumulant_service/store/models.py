@@ -4,8 +4,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cumulant_service.payloads import Payload
-from cumulant_service.problems import Problem
+from cumulant_service.http.payloads import Payload
+from cumulant_service.http.problems import Problem
 from cumulant_service.store import blobs, tables
 from cumulant_service.store.tables import models
 

@@ -6,19 +6,19 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from cumulant.auto import lower, upper
 from cumulant.auto.judge import Judge
 from cumulant.auto.race import Runner, race
 from cumulant.errors import BudgetTooSmall
-from cumulant.estimate import bethe, kikuchi
-from cumulant.kernels import clock
-from cumulant.lower import best as lower
-from cumulant.lower import mean_field
-from cumulant.lower.fit import Record
-from cumulant.lower.independent import MeanField
+from cumulant.methods.bethe import solver as bethe
+from cumulant.methods.kikuchi import solver as kikuchi
+from cumulant.methods.mean_field import solver as mean_field
+from cumulant.methods.naive_mean_field.ascent import MeanField
+from cumulant.methods.naive_mean_field.fit import Record
+from cumulant.methods.trw import solver as trw
+from cumulant.numerics.kernels import clock
 from cumulant.solving.extremes import extremes
 from cumulant.solving.steps import Allowance, Solver, Step, Steps, Task, within
-from cumulant.upper import best as upper
-from cumulant.upper import trw
 
 _LOWER_MEMORY, _ESTIMATE_MEMORY = 0.35, 0.1  # shares; the upper bound has the rest
 _ESTIMATE_TIME = 0.15  # beside the two bounds' shares, which sum to 1

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from cumulant.kernels import clock
+from cumulant.numerics.kernels import clock
 from cumulant.solving.steps import Step, Steps
 
 _SLICE = 0.005  # seconds that a solver keeps its thread for, unless it has news

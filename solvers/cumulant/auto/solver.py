@@ -9,12 +9,12 @@ import numpy as np
 
 from cumulant.errors import BudgetTooSmall
 from cumulant.exact.solver import Prepared, prepare
-from cumulant.kernels import clock
-from cumulant.messages.locality import is_scattered, localise
 from cumulant.model.conditioning import condition
+from cumulant.numerics.kernels import clock
 from cumulant.solving.extremes import extremes
 from cumulant.solving.pausing import as_steps, is_large
 from cumulant.solving.steps import Step, Steps, Task, lifted, within
+from cumulant.structure.locality import is_scattered, localise
 
 _PATIENCE_SECONDS, _PATIENCE_PER_ENTRY = 0.03, 1e-7  # how long the first bracket waits for an exact answer
 _SEARCH_SHARE, _PROBING_SHARE = 0.4, 0.05
@@ -66,7 +66,7 @@ class _Attempt:
 
     def _without_impossible_states(self) -> Generator[Step, None, bool]:
         """Another attempt, if a SAT solver rules out states that pruning left. Whether there was one."""
-        from cumulant.lower.feasible import impossible_states
+        from cumulant.structure.feasible import impossible_states
 
         task, allowance = self._task, self._task.allowance
         if not self._opened:

@@ -5,9 +5,9 @@ A row of `taken` is one joint state: the slot that it takes of each variable, an
 
 import numpy as np
 
-from cumulant.kernels import FloatRows, Floats, Ints, LongRows, Longs, Out, inner, kernel
-from cumulant.model import ragged
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import FloatRows, Floats, Ints, LongRows, Longs, Out, inner, kernel
 
 
 def neighbourhoods(graph: Graph) -> tuple[Longs, Longs, Ints, Longs]:

@@ -13,15 +13,16 @@ from cumulant.duality.dual import TOLERANCE, Dual, DualPoint, Family, Relaxation
 from cumulant.duality.hessian import Hessian
 from cumulant.duality.relaxations import Pieces, Tables
 from cumulant.errors import BudgetTooSmall
-from cumulant.kernels import Floats
-from cumulant.model import ragged, slots
+from cumulant.methods.decomposition import pieces as decomposition_pieces
+from cumulant.methods.decomposition.solver import Split
+from cumulant.model import slots
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.driver import Driver
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.options import Piece
 from cumulant.solving.steps import Allowance, Step
-from cumulant.upper import decomposition_pieces
-from cumulant.upper.decomposition import Split
 
 Realizable = Literal["interior", "boundary", "outside", "unknown"]
 

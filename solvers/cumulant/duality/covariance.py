@@ -8,14 +8,14 @@ from scipy import sparse
 
 from cumulant.duality import conditionals
 from cumulant.duality.dual import Family
-from cumulant.duality.junction import Cost, Covariance, Junction
-from cumulant.kernels import FloatRows, Floats
-from cumulant.lower import feasible
+from cumulant.exact.circuit.junction import Cost, Covariance, Junction
+from cumulant.methods.decomposition.pieces import find_plan
 from cumulant.model import slots
 from cumulant.model.graph import Graph
+from cumulant.numerics.kernels import FloatRows, Floats
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Allowance, Step, Steps
-from cumulant.upper.decomposition_pieces import find_plan
+from cumulant.structure import feasible
 
 _CHAINS = 64
 _SLOTS_A_STEP = 1_000_000

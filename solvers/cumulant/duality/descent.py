@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulant.duality.dual import TOLERANCE, Dual, DualPoint
 from cumulant.duality.hessian import Hessian, conjugate_gradient
-from cumulant.kernels import Floats
+from cumulant.numerics.kernels import Floats
 from cumulant.solving import lbfgs
 from cumulant.solving.lbfgs import Work
 

@@ -14,13 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.duality import statistics
-from cumulant.kernels import FloatRows, Floats, Longs
-from cumulant.model import ragged, rounding, slots
+from cumulant.methods.decomposition.solver import Total
+from cumulant.model import slots
 from cumulant.model.conditioning import Conditioned
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import FloatRows, Floats, Longs
 from cumulant.solving.lbfgs import Point, Work
-from cumulant.upper.decomposition import Total
 
 TOLERANCE = 1e-9  # means this near to the realizable set count as on it
 _STEP = 2.0  # the most that one coordinate's step changes a log-weight

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cumulant.duality.dual import Dual
-from cumulant.kernels import FloatRows, Floats
+from cumulant.numerics.kernels import FloatRows, Floats
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Step
 

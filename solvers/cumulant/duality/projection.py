@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cumulant.duality.dual import Family
-from cumulant.kernels import Floats, Ints
-from cumulant.lower.family import family as tractable_family
-from cumulant.model import ragged
+from cumulant.methods.mean_field.family import family as tractable_family
 from cumulant.model.conditioning import condition
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints
 from cumulant.solving import lbfgs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.lbfgs import Point, Work

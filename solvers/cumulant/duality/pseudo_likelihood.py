@@ -6,9 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.duality import conditionals
-from cumulant.kernels import Bools, Floats, LongRows
-from cumulant.model import ragged, slots
+from cumulant.model import slots
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Bools, Floats, LongRows
 from cumulant.solving import lbfgs
 from cumulant.solving.lbfgs import Point, Work
 from cumulant.solving.steps import Allowance, Step, Steps

@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from cumulant.duality.junction import Cost, Covariance, Junction
-from cumulant.kernels import FloatRows, Floats
-from cumulant.model import ragged, rounding, slots
+from cumulant.exact.circuit.junction import Cost, Covariance, Junction
+from cumulant.methods.decomposition.solver import Split, Total
+from cumulant.model import slots
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import FloatRows, Floats
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Allowance, Step
-from cumulant.upper.decomposition import Split, Total
 
 
 class Pieces:

@@ -10,11 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.errors import TooLarge
-from cumulant.kernels import Bools, Floats, Ints, Longs
-from cumulant.model import ragged, scales, slots
+from cumulant.model import scales, slots
 from cumulant.model.conditioning import Conditioned, surviving_entries
 from cumulant.model.graph import Beliefs
 from cumulant.model.model import Model
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs
 
 BYTES_PER_SLOT = 80  # while the matrix is being made
 _LARGEST_EXPONENT = 700

@@ -8,18 +8,18 @@ from functools import partial
 import numpy as np
 
 from cumulant.errors import ZeroProbability
-from cumulant.exact import orders, search
-from cumulant.exact.drawing import draw
-from cumulant.exact.engine import Engine
-from cumulant.exact.needs import goal_for, needs_of
-from cumulant.exact.plan import make_plan
-from cumulant.exact.schedule import make_schedule
-from cumulant.exact.search import Contraction, Record
-from cumulant.exact.slicing import slices
-from cumulant.exact.tiles import LINEAR, LOG_MAX, LOG_SUM, RESULT
-from cumulant.exact.tree import least_overhead_bytes, make_tree
-from cumulant.kernels import Bools, IntRows
+from cumulant.exact.contraction.drawing import draw
+from cumulant.exact.contraction.engine import Engine
+from cumulant.exact.contraction.schedule import make_schedule
+from cumulant.exact.contraction.tiles import LINEAR, LOG_MAX, LOG_SUM, RESULT
+from cumulant.exact.contraction.tree import least_overhead_bytes, make_tree
+from cumulant.exact.planning import orders, search
+from cumulant.exact.planning.needs import goal_for, needs_of
+from cumulant.exact.planning.plan import make_plan
+from cumulant.exact.planning.search import Contraction, Record
+from cumulant.exact.planning.slicing import slices
 from cumulant.model.graph import Graph
+from cumulant.numerics.kernels import Bools, IntRows
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Step, Steps
 

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from cumulant.exact import sweeps
-from cumulant.exact.orders import subgraph
+from cumulant.exact.planning.orders import subgraph
 from cumulant.exact.summing import Sum
-from cumulant.kernels import Bools
-from cumulant.model import ragged, rounding
 from cumulant.model.graph import Beliefs, Graph, independent_factor_beliefs
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import Bools
+from cumulant.structure import sweeps
 
 _EASY_BITS = 20  # a component with fewer joint states is cheap whatever its shape
 _MOST_PARTS = 16

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cumulant.errors import ZeroProbability
-from cumulant.exact import costs, search
-from cumulant.exact.needs import MOMENT, Needs, goal_for, needs_of
+from cumulant.exact.contraction.tiles import LOG_SUM
 from cumulant.exact.parts import Joined, Part, split
-from cumulant.exact.search import Contraction
-from cumulant.exact.simplify import Simplified, simplify_steps
+from cumulant.exact.planning import search
+from cumulant.exact.planning.needs import MOMENT, Needs, goal_for, needs_of
+from cumulant.exact.planning.search import Contraction
+from cumulant.exact.simplify.reduction import Simplified, simplify_steps
 from cumulant.exact.summing import Sum, sum_slices
-from cumulant.exact.tiles import LOG_SUM
 from cumulant.model.graph import Beliefs, Graph
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Step, Steps, Task, lift
 

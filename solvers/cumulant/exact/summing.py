@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cumulant.exact.engine import Engine
-from cumulant.exact.search import Contraction
-from cumulant.exact.slicing import slices
-from cumulant.model import rounding
+from cumulant.exact.contraction.engine import Engine
+from cumulant.exact.planning.search import Contraction
+from cumulant.exact.planning.slicing import slices
 from cumulant.model.graph import Beliefs, Graph
+from cumulant.numerics import rounding
 from cumulant.solving.pausing import Pausing
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from cumulant.formats.network import Network, States
 from cumulant.formats.text import decode, without_comments
-from cumulant.kernels import Floats
 from cumulant.model.fields import shown
 from cumulant.model.model import Model
+from cumulant.numerics.kernels import Floats
 
 _QUOTED = r'"[^"]*+"'
 _PLAIN = rf'(?:[^"{{}}]++|{_QUOTED})'

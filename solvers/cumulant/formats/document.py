@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from cumulant.errors import InvalidModel
 from cumulant.formats.json_text import parse_json
-from cumulant.kernels import Floats
 from cumulant.model import scales
 from cumulant.model.builders import from_dict
 from cumulant.model.model import Model
+from cumulant.numerics.kernels import Floats
 
 __all__ = ["array_fields", "parse_json", "read", "spelled", "to_dict", "write"]
 

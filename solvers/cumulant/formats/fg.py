@@ -8,12 +8,12 @@ from cumulant import limits
 from cumulant.errors import TooLarge
 from cumulant.formats.scanning import walk_factors
 from cumulant.formats.text import MAX_IMPLIED_ENTRIES, NumberFile, first_not_whole, first_true
-from cumulant.kernels import Floats, Ints, Longs
-from cumulant.model import ragged
 from cumulant.model.builders import check_scopes, packed_factor_graph
 from cumulant.model.graph import table_sizes
 from cumulant.model.model import Model
 from cumulant.model.names import Names
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints, Longs
 
 
 def read(data: bytes) -> Model:

@@ -13,12 +13,12 @@ import numpy as np
 from cumulant import limits
 from cumulant.errors import CumulantError, InvalidModel, TooLarge
 from cumulant.formats.text import MAX_IMPLIED_ENTRIES, BadNumber, scan
-from cumulant.kernels import Floats, Ints, Longs, Out, kernel
-from cumulant.model import ragged
 from cumulant.model.builders import packed_factor_graph
 from cumulant.model.fields import shown
 from cumulant.model.model import Model
 from cumulant.model.names import Names
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints, Longs, Out, kernel
 
 _END_OF_ROW = " -1 "  # no probability is negative, so this shows where each row ended
 

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from cumulant.errors import InvalidModel, InvalidRequest, TooLarge
 from cumulant.formats import MAX_UNPACKED_BYTES
 from cumulant.formats.document import array_fields
-from cumulant.model import ragged
 from cumulant.model.builders import from_dict
 from cumulant.model.fields import shown
 from cumulant.model.model import Model
+from cumulant.numerics import ragged
 
 _HEADER_BYTES = 16384
 _DAMAGE = (

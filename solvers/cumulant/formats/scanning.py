@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from cumulant.kernels import Bytes, FloatRows, Floats, LongRows, Longs, Out, inner, kernel
+from cumulant.numerics.kernels import Bytes, FloatRows, Floats, LongRows, Longs, Out, inner, kernel
 
 _MAX_EXPONENT = 280
 _SPACE, _NEWLINE, _RETURN, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _LOWER_E = b" \n\r#+-.09e"

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from cumulant.errors import CumulantError, InvalidModel
 from cumulant.formats.scanning import POWERS, scan_words
-from cumulant.kernels import Floats, Longs
-from cumulant.model import ragged
 from cumulant.model.fields import shown
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Longs
 
 MAX_IMPLIED_ENTRIES = 20_000_000  # table entries that a file stands for without listing them
 

@@ -10,12 +10,12 @@ from cumulant.errors import InvalidModel, InvalidRequest
 from cumulant.formats.network import row_warnings
 from cumulant.formats.scanning import strip_lengths
 from cumulant.formats.text import NumberFile, check_is_text, first_not_whole, first_true, line_at, shown_bytes
-from cumulant.kernels import Floats, Ints, Longs
-from cumulant.model import ragged
 from cumulant.model.builders import check_scopes, packed_factor_graph
 from cumulant.model.graph import table_sizes
 from cumulant.model.model import Model
 from cumulant.model.names import Names
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints, Longs
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s++|#[^\r\n]*+)*+([^\s#]*)")
 

@@ -8,10 +8,10 @@ import orjson
 from numpy.typing import NDArray
 
 from cumulant.errors import InvalidRequest, TooLarge
-from cumulant.kernels import Floats, Longs
 from cumulant.limits import MAX_ANSWER_NUMBERS
-from cumulant.model import ragged
 from cumulant.model.model import Model
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Longs
 
 _MAX_LOG = 708.0  # exp of anything further from 0 overflows or loses digits
 

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from cumulant import limits
 from cumulant.errors import InvalidModel, TooLarge
-from cumulant.kernels import Floats, Ints, Longs
-from cumulant.model import declarations, fields, ragged, scales
+from cumulant.model import declarations, fields, scales
 from cumulant.model.fields import shown
 from cumulant.model.graph import Graph, shape_classes
 from cumulant.model.model import Domain, Model, Scale, Statistics
 from cumulant.model.names import Names
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints, Longs
 
 _LOG_SCALES = ("log", "energy")
 _DOMAINS = {"spin": (-1.0, 1.0), "binary": (0.0, 1.0)}

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
-from cumulant.kernels import Bools, Floats, Ints, Longs, Out, kernel
-from cumulant.model import ragged, rounding
 from cumulant.model.graph import Beliefs, Graph, independent_factor_beliefs
 from cumulant.model.pruning import prune
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
 
 # Reading a model: a logarithm, a weight, a power, a likelihood, and adding up the constant.
 _READING_ROUNDINGS = 8

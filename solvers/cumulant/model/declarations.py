@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from cumulant import limits
 from cumulant.errors import InvalidModel, TooLarge
-from cumulant.kernels import Floats, Ints, Longs
-from cumulant.model import fields, ragged
+from cumulant.model import fields
 from cumulant.model.names import Names
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints, Longs
 
 _BATCH = 512
 _Packed = tuple[Ints, Ints, Floats]  # some factors' arities, scopes and tables

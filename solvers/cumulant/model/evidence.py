@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from cumulant.errors import InvalidRequest
-from cumulant.kernels import Floats
 from cumulant.model import fields
 from cumulant.model.model import Model
 from cumulant.model.names import Names
+from cumulant.numerics.kernels import Floats
 
 Evidence = Mapping[str, str | int | Sequence[str | int] | None]
 Likelihoods = Mapping[str, Any]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cumulant.kernels import Bools, Floats, IntRows, Ints, Longs
-from cumulant.model import ragged
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Bools, Floats, IntRows, Ints, Longs
 
 
 class Incidence(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from cumulant.kernels import Floats, Ints
 from cumulant.model.graph import Graph
 from cumulant.model.names import Names
+from cumulant.numerics.kernels import Floats, Ints
 
 Kind = Literal["factor_graph", "ising", "pairwise", "exponential_family"]
 Scale = Literal["potential", "log", "energy"]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from cumulant.errors import CumulantError, InvalidRequest
-from cumulant.kernels import Ints
 from cumulant.model.fields import is_sequence, shown
+from cumulant.numerics.kernels import Ints
 
 _FEW = 32  # names, for which a loop is quicker than NumPy
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cumulant.kernels import Bools, Floats, Ints, Longs, Out, kernel
-from cumulant.model import ragged
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
 
 
 def prune(graph: Graph, alive: Bools) -> bool:

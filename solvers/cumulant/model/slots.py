@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulant.kernels import Floats, LongRows, Longs
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
+from cumulant.numerics.kernels import Floats, LongRows, Longs
 
 
 def count(graph: Graph) -> int:

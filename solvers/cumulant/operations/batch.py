@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge, ZeroProbability
-from cumulant.exact.compiled.cache import network_for
-from cumulant.exact.compiled.lanes import LANES
-from cumulant.exact.compiled.network import Network
+from cumulant.exact.circuit.cache import network_for
+from cumulant.exact.circuit.network import Network
 from cumulant.limits import MAX_ANSWER_NUMBERS
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.model import Model
-from cumulant.operations import compiled_cases
-from cumulant.operations.batch_results import CaseProblem, CaseResult, CaseResults, Counts
-from cumulant.operations.cases import Cases, ListedCases, TabledCases
+from cumulant.numerics.lanes import LANES
+from cumulant.operations.batches import compiled_cases
+from cumulant.operations.batches.cases import Cases, ListedCases, TabledCases
+from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseResults, Counts
 from cumulant.operations.infer import answer
-from cumulant.operations.log_evidence import model_log_z
-from cumulant.operations.methods import MethodSpec
-from cumulant.operations.outputs import Asked, Output
-from cumulant.operations.question import tempered
-from cumulant.operations.side_questions import side_driver
+from cumulant.operations.outputs.asked import Asked, Output
+from cumulant.operations.outputs.log_evidence import model_log_z
+from cumulant.operations.request.methods import MethodSpec
+from cumulant.operations.request.question import tempered
+from cumulant.operations.request.side_questions import side_driver
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control, Progress
 from cumulant.solving.diagnostics import Diagnostics

@@ -10,14 +10,14 @@ from cumulant.duality import statistics
 from cumulant.duality.conjugate import Realizable, Search
 from cumulant.duality.dual import TOLERANCE
 from cumulant.errors import InvalidRequest
-from cumulant.kernels import Floats
 from cumulant.limits import MAX_LOG_WEIGHT
 from cumulant.model import fields, slots
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
-from cumulant.operations.family import AS_NUMBERS, family_of, log_z_of, product
-from cumulant.operations.methods import Method, MethodSpec
-from cumulant.operations.side_questions import side_driver
+from cumulant.numerics.kernels import Floats
+from cumulant.operations.request.family import AS_NUMBERS, family_of, log_z_of, product
+from cumulant.operations.request.methods import Method, MethodSpec
+from cumulant.operations.request.side_questions import side_driver
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics

@@ -12,12 +12,13 @@ from scipy import sparse
 from cumulant.duality import pseudo_likelihood, statistics
 from cumulant.duality.conjugate import Realizable, Search
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge
-from cumulant.kernels import Floats, LongRows
-from cumulant.model import ragged, rounding, slots
+from cumulant.model import slots
 from cumulant.model.model import Model
-from cumulant.operations.family import AS_DOCUMENT, AS_NUMBERS, family_of, log_z_of, product
-from cumulant.operations.rows import read_rows
-from cumulant.operations.side_questions import has_time, intersection, side_driver
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import Floats, LongRows
+from cumulant.operations.request.family import AS_DOCUMENT, AS_NUMBERS, family_of, log_z_of, product
+from cumulant.operations.request.rows import read_rows
+from cumulant.operations.request.side_questions import has_time, intersection, side_driver
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 
 from cumulant.errors import ZeroProbability
-from cumulant.exact.compiled.cache import network_for
-from cumulant.kernels import Floats, Ints
+from cumulant.exact.circuit.cache import network_for
 from cumulant.model import slots
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
-from cumulant.operations import belief_bounds, compiled_cases
-from cumulant.operations.certificate import certificate
-from cumulant.operations.joints import joints as joint_tables
-from cumulant.operations.log_evidence import log_evidence, model_log_z, remembered_log_z
-from cumulant.operations.methods import MethodSpec
-from cumulant.operations.outputs import BY_STATE, Asked, InferResult, Output, wants_of
-from cumulant.operations.question import Solved, solve_question, tempered
-from cumulant.operations.results import factor_tables
-from cumulant.operations.side_questions import has_time, side_driver
+from cumulant.numerics.kernels import Floats, Ints
+from cumulant.operations.batches import compiled_cases
+from cumulant.operations.outputs import belief_bounds
+from cumulant.operations.outputs.asked import BY_STATE, Asked, InferResult, Output, wants_of
+from cumulant.operations.outputs.certificate import certificate
+from cumulant.operations.outputs.joints import joints as joint_tables
+from cumulant.operations.outputs.log_evidence import log_evidence, model_log_z, remembered_log_z
+from cumulant.operations.outputs.results import factor_tables
+from cumulant.operations.request.methods import MethodSpec
+from cumulant.operations.request.question import Solved, solve_question, tempered
+from cumulant.operations.request.side_questions import has_time, side_driver
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics, Run
@@ -103,7 +104,7 @@ def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, dri
         exact_outputs += ["log_evidence"] * ratio.exact
     for output in ("means", "covariance", "entropy"):
         if output in outputs:
-            from cumulant.operations.moments import moment  # it loads SciPy
+            from cumulant.operations.outputs.moments import moment  # it loads SciPy
 
             side = side_driver(driver, shares.take(output))
             found[output], exact = moment(output, asked.model, graph, evidence, solved, side)

@@ -8,20 +8,20 @@ from functools import cached_property
 import numpy as np
 import orjson
 
-from cumulant.kernels import Ints
-from cumulant.local import marginal_map, most_probable
-from cumulant.messages.locality import is_scattered, localise
+from cumulant.map import marginal_map, most_probable
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.model import Model
 from cumulant.model.names import Names
-from cumulant.operations.belief_table import GAP, fill
-from cumulant.operations.methods import Method
+from cumulant.numerics.kernels import Ints
+from cumulant.operations.outputs.belief_table import GAP, fill
+from cumulant.operations.request.methods import Method
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
 from cumulant.solving.steps import lifted
+from cumulant.structure.locality import is_scattered, localise
 
 _SECONDS_PER_VARIABLE = 4e-7  # to write its state, on a slow machine
 

@@ -8,7 +8,7 @@ from cumulant.exact import solver
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.model import Model
-from cumulant.operations.outputs import Output, checked_outputs, wants_of
+from cumulant.operations.outputs.asked import Output, checked_outputs, wants_of
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver

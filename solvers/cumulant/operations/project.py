@@ -8,14 +8,15 @@ import numpy as np
 from cumulant.duality import projection, statistics
 from cumulant.duality.conjugate import Search
 from cumulant.errors import BudgetTooSmall, InvalidRequest, ZeroProbability
-from cumulant.kernels import Floats
-from cumulant.model import fields, ragged, slots
+from cumulant.model import fields, slots
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
-from cumulant.operations.family import AS_DOCUMENT, AS_NUMBERS, family_of
-from cumulant.operations.methods import Method
-from cumulant.operations.question import solve_question
-from cumulant.operations.side_questions import has_time, intersection, setup_seconds, side_driver
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats
+from cumulant.operations.request.family import AS_DOCUMENT, AS_NUMBERS, family_of
+from cumulant.operations.request.methods import Method
+from cumulant.operations.request.question import solve_question
+from cumulant.operations.request.side_questions import has_time, intersection, setup_seconds, side_driver
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics

@@ -7,14 +7,14 @@ import numpy as np
 
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge
 from cumulant.exact import decode
-from cumulant.kernels import Floats, IntRows
 from cumulant.limits import MAX_ANSWER_NUMBERS
-from cumulant.local.samplers import choose_sampler, effective_count
 from cumulant.model.conditioning import Conditioned, condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.model import Model
-from cumulant.operations.methods import COUNTS
-from cumulant.operations.results import optional
+from cumulant.numerics.kernels import Floats, IntRows
+from cumulant.operations.outputs.results import optional
+from cumulant.operations.request.methods import COUNTS
+from cumulant.sampling.samplers import choose_sampler, effective_count
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver

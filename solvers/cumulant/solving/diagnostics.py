@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cumulant.kernels import Floats
+from cumulant.numerics.kernels import Floats
 
 Stop = Literal["exact", "converged", "gap", "time", "iterations", "cancelled"]
 Gives = Literal["exact", "lower", "upper", "estimate"]

@@ -7,8 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from cumulant.kernels import clock
 from cumulant.model.graph import Beliefs
+from cumulant.numerics.kernels import clock
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control, Progress
 from cumulant.solving.diagnostics import Diagnostics, Gives, Run, Stop, TracePoint

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cumulant.model import ragged, rounding
 from cumulant.model.graph import Graph
+from cumulant.numerics import ragged, rounding
 from cumulant.solving.steps import Step
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cumulant.kernels import Floats
+from cumulant.numerics.kernels import Floats
 from cumulant.solving.steps import Step
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from cumulant.kernels import Floats, Ints
+from cumulant.numerics.kernels import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

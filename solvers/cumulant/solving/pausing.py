@@ -6,8 +6,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import TypeVar
 
-from cumulant.kernels import in_parallel
 from cumulant.model.graph import Graph
+from cumulant.numerics.kernels import in_parallel
 from cumulant.solving.steps import Step
 
 T = TypeVar("T")

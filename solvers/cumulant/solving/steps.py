@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from cumulant.errors import BudgetTooSmall
-from cumulant.kernels import Floats, clock
 from cumulant.model.graph import Beliefs, Graph
+from cumulant.numerics.kernels import Floats, clock
 from cumulant.solving.options import Options
 
 Wants = Literal["log_z", "beliefs", "factor_beliefs"]  # each includes the one before

@@ -1,0 +1,1 @@
+"""Proved bounds on marginals, from each variable's neighbourhood."""

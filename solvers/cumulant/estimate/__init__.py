@@ -1,1 +1,0 @@
-"""Estimates of log Z, which prove nothing."""

@@ -1,0 +1,137 @@
+"""Decides when a circuit pays, and keeps the ones that were built.
+
+A structure is compiled once the questions asked of it would have paid for that, so a first question is never slowed by
+much, and a model that is asked often soon answers from its circuit.
+"""
+
+import math
+import threading
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from cachetools import LRUCache
+
+from cumulant.exact.circuit.circuit import Circuit, build
+from cumulant.exact.circuit.network import Network
+from cumulant.exact.circuit.outline import Outline
+from cumulant.exact.planning.orders import greedy_order
+from cumulant.exact.planning.plan import make_plan
+from cumulant.model import slots
+from cumulant.model.graph import Graph
+from cumulant.numerics.lanes import LANES
+from cumulant.solving.driver import Driver
+from cumulant.solving.pausing import finish, while_patient
+
+CACHE_BYTES = 256 * 2**20
+_NETWORKS_KEPT = 2  # for each structure
+_MOST_VARIABLES, _MOST_FACTORS, _MOST_BITS = 5000, 20_000, 28
+
+# Rough costs in seconds: a question without a circuit, and then making and using one.
+_FIRST_CREDIT = 3e-3
+_QUESTION = 1.5e-3
+_QUESTION_PER_VARIABLE = 1e-5
+_ORDER, _ORDER_PER_VARIABLE = 3e-4, 5e-6
+_BUILD_PER_VARIABLE, _BUILD_PER_ENTRY = 6e-5, 3e-8
+_CONSTANTS_PER_ENTRY, _TILE_PER_ENTRY = 1.5e-8, 8e-9
+_BUILD_BYTES_PER_ENTRY = 64
+
+Key = tuple[bytes, ...]
+
+
+@dataclass(eq=False)
+class _Structure:
+    key: Key
+    questions: int = 0
+    attempts: int = 0  # at an order
+    size: float = 0  # the entries of the best order's tables; infinite if no circuit will be built
+    order: np.ndarray | None = None
+    circuit: Circuit | None = None
+    networks: WeakKeyDictionary[Graph, Network] = field(default_factory=WeakKeyDictionary)
+
+    def nbytes(self) -> int:
+        held = 0 if self.circuit is None else self.circuit.nbytes + 8 * _NETWORKS_KEPT * self.circuit.entries
+        return 2000 + 2 * sum(map(len, self.key)) + held
+
+
+_lock = threading.Lock()
+_keys: WeakKeyDictionary[Graph, Key] = WeakKeyDictionary()
+_structures: LRUCache[Key, _Structure] = LRUCache(CACHE_BYTES, getsizeof=_Structure.nbytes)
+
+
+def network_for(graph: Graph, driver: Driver, cases: int = 1) -> Network | None:
+    """The graph's network, if it is the quicker way to answer `cases` at once and fits the budget."""
+    if graph.variable_count > _MOST_VARIABLES or graph.factor_count > _MOST_FACTORS:
+        return None
+    structure = _structure_of(graph)
+    structure.questions += cases
+    question = _QUESTION + _QUESTION_PER_VARIABLE * graph.variable_count
+    if structure.circuit is None:
+        _compile(
+            structure, graph, min(_FIRST_CREDIT + structure.questions * question, driver.seconds_left() / 3), driver
+        )
+    circuit = structure.circuit
+    if (
+        circuit is None
+        or circuit.nbytes + 8 * circuit.entries + circuit.workspace_bytes > driver.budget.memory_mb * 2**19
+    ):
+        return None
+    network = structure.networks.get(graph)
+    seconds = circuit.entries * (_TILE_PER_ENTRY * -(-cases // LANES) + _CONSTANTS_PER_ENTRY * (network is None))
+    if seconds > cases * question:
+        return None
+    if network is None:
+        if len(structure.networks) >= _NETWORKS_KEPT:
+            structure.networks.clear()
+        network = structure.networks[graph] = Network(circuit, graph)
+    return network
+
+
+def _structure_of(graph: Graph) -> _Structure:
+    key = _keys.get(graph)
+    if key is None:
+        zeros = (np.packbits(values == -np.inf) for values in (graph.unary, graph.tables))
+        arrays: tuple[np.ndarray, ...]
+        arrays = (graph.states, graph.scope_start, graph.scopes, graph.table_of, graph.table_start, *zeros)
+        key = _keys[graph] = tuple(array.tobytes() for array in arrays)
+    with _lock:
+        if key not in _structures:
+            _structures[key] = _Structure(key)
+        return _structures[key]
+
+
+def _compile(structure: _Structure, graph: Graph, seconds: float, driver: Driver) -> None:
+    """Build the structure's circuit, if that takes no more than `seconds`."""
+    seconds -= _BUILD_PER_VARIABLE * graph.variable_count
+    memory = min(driver.budget.memory_mb * 2**20, 2 * CACHE_BYTES)
+    most = min(seconds / _BUILD_PER_ENTRY, memory / _BUILD_BYTES_PER_ENTRY)
+    if graph.entry_start[-1] + len(graph.unary) > most or structure.size == math.inf:
+        return
+    _improve_order(structure, graph, seconds, driver)
+    if structure.order is None or structure.size > most:
+        return
+    building = build(Outline(graph, structure.order), graph, slots.logs(graph) > -np.inf)
+    circuit = finish(while_patient(building, lambda: not driver.interruption()))
+    if circuit is not None and circuit.nbytes + 8 * _NETWORKS_KEPT * circuit.entries < CACHE_BYTES / 2:
+        structure.circuit = circuit
+        with _lock:
+            _structures[structure.key] = structure  # counts its new size
+    elif not driver.interruption():
+        structure.size = math.inf
+
+
+def _improve_order(structure: _Structure, graph: Graph, seconds: float, driver: Driver) -> None:
+    """Try more greedy orders, while they cost little beside what a smaller circuit would save."""
+    each = _ORDER + _ORDER_PER_VARIABLE * graph.variable_count
+    while not driver.interruption():
+        attempt = structure.attempts
+        if attempt and attempt * each > min(seconds / 8, 3 * _BUILD_PER_ENTRY * structure.size, 0.25):
+            return
+        structure.attempts += 1
+        order = greedy_order(graph, _MOST_BITS, 0.3 if attempt else 0.0, attempt)
+        if order is None and not attempt:
+            structure.size = math.inf
+            return
+        size = math.inf if order is None else 2 ** make_plan(graph, order).total_bits
+        if size < structure.size or not attempt:
+            structure.order, structure.size = order, size

@@ -1,0 +1,1 @@
+"""Contraction trees, and running their products."""

@@ -1,0 +1,186 @@
+"""The search for a cheap contraction, with effort in proportion to what it can save.
+
+Effort is counted in the units of `costs`, not read from a clock, so a search can be repeated exactly.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cumulant.exact.contraction.engine import THREAD_BYTES
+from cumulant.exact.contraction.schedule import Schedule, Wants, make_schedule
+from cumulant.exact.contraction.tiles import LINEAR, LOG_MAX
+from cumulant.exact.contraction.tree import Tree, leaf_entries, least_overhead_bytes, make_tree
+from cumulant.exact.planning import annealing, orders
+from cumulant.exact.planning.plan import Plan
+from cumulant.exact.planning.slicing import best_to_slice, slice_count, slices
+from cumulant.model.graph import Graph
+from cumulant.solving import costs
+from cumulant.solving.pausing import Pausing, pause_if_large, side_by_side
+
+_EFFORT_SHARE = 0.3  # of the cost of the best contraction so far
+_FIRST_SWEEPS = 40
+_LARGEST_TABLE = 2.0**27  # entries: a pass over a larger one would be too long a step
+_ROOMY = 2.0**26  # bytes: past this, computing a table again is about as cheap as touching new memory for it
+_REMEMBERED_NODES = 50_000
+_MOST_SLICES = 2.0**24
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    """A way to sum a graph: one run of `schedule` for each joint state of the `sliced` variables."""
+
+    schedule: Schedule
+    sliced: tuple[int, ...]
+    slices: float
+    width: int  # of the best elimination order that was seen
+    extra_memory: float = 0.0
+
+    def memory(self, threads: int) -> float:
+        return self.schedule.memory + self.extra_memory + THREAD_BYTES * threads
+
+    def seconds(self, threads: int, mode: int = LINEAR) -> float:
+        return self.schedule.seconds(threads, mode, self.slices)
+
+
+@dataclass(frozen=True)
+class Goal:
+    wants: Wants
+    memory: float
+    threads: int
+    horizon: float  # in the units of `costs`: a contraction that costs more is of no use
+    patient: Callable[[], bool]  # whether the search may go on
+    matrices: bool = True  # whether the tables will hold weights, which matrix products can multiply
+
+    def cost(self, tree: Tree) -> float:
+        """Of a run, with a guess at what memory and slicing will add."""
+        each = tree.costs.sum() if self.matrices else tree.work.sum() * costs.LOG_MAX
+        passes, size = 3 if self.wants in ("beliefs", "factor_beliefs") else 1, tree.sizes[tree.one :].max()
+        each = each * max(1.0, size / self.largest) ** 0.3 / math.sqrt(self.threads)
+        return float(passes * (each + costs.FRESH * min(size, self.largest)))
+
+    @property
+    def largest(self) -> float:
+        return min(self.memory / (24 if self.wants == "log_z" else 80), _LARGEST_TABLE)
+
+
+@dataclass(eq=False)
+class Record:
+    """What is known about one structure. A later search for it starts from here."""
+
+    tree: Tree | None = None
+    width: int = 0
+    rounds: int = 0
+    spent: float = 0.0
+    fitted: dict[tuple[Wants, float, int], Contraction] = field(default_factory=dict)
+
+    def offer(self, tree: Tree, goal: Goal) -> None:
+        if self.tree is None or goal.cost(tree) < goal.cost(self.tree):
+            self.tree, self.fitted = tree, {}
+
+    def offer_plan(self, plan: Plan, goal: Goal) -> None:
+        self.width = plan.width if self.tree is None else min(self.width, plan.width)
+        self.offer(make_tree(plan.graph, *plan.pairs()), goal)
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(digest: bytes, leaf_entries: int, matrices: bool) -> Record:
+    return Record()
+
+
+forget = _remembered.cache_clear
+
+
+def record_of(graph: Graph, matrices: bool) -> Record:
+    if graph.variable_count + graph.factor_count > _REMEMBERED_NODES:
+        return Record()
+    digest = hashlib.sha256(b"|".join([graph.states.tobytes(), graph.arity.tobytes(), graph.scopes.tobytes()]))
+    digest.update(b"%d %d" % (graph.variable_count, graph.factor_count))
+    return _remembered(digest.digest(), leaf_entries(graph), matrices)
+
+
+def start(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
+    """Give the record a first tree, unless the graph is far too wide."""
+    if record.tree is None and not record.rounds and least_overhead_bytes(graph) <= goal.memory:
+        plan = yield from orders.first_plan(graph, goal.memory, goal.patient)
+        if plan is not None:
+            yield from pause_if_large(graph)
+            record.offer_plan(plan, goal)
+        elif goal.patient():
+            record.rounds = 1
+
+
+def improve(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
+    """Anneal for twice as long in each round, by turns from a melt of the best tree and gently."""
+    while record.tree is not None and goal.patient():
+        tree, cost = record.tree, goal.cost(record.tree)
+        sweeps = _FIRST_SWEEPS << min(record.rounds, 7 + record.rounds // 4)
+        effort = annealing.effort(tree, sweeps)
+        # How many doublings of the cost more search could still undo.
+        hope = 30.0 if not record.rounds else 16.0 - 1.4 * record.rounds
+        if record.spent + effort > _EFFORT_SHARE * cost or cost > goal.horizon * 2 ** max(hope, 1.0):
+            return
+        if record.rounds == 1:
+            for plan in orders.sweep_plans(graph, np.log2(cost) + 8):
+                record.offer_plan(plan, goal)
+                yield
+        chains = goal.threads if effort > 3e6 else 1
+        seeds = range(record.rounds * chains, (record.rounds + 1) * chains)
+        for found in (yield from side_by_side([_chain(graph, record.tree, goal, sweeps, seed) for seed in seeds])):
+            record.offer(found, goal)
+        record.rounds, record.spent = record.rounds + 1, record.spent + effort
+        if effort > 3e6:
+            yield
+
+
+def _chain(graph: Graph, tree: Tree, goal: Goal, sweeps: int, seed: int) -> Pausing[Tree]:
+    warmth = (8.0, 3.0, 2.0, 5.0, 2.5)[seed % 5]
+    largest = min(goal.largest, max(goal.cost(tree) / 200, 2.0**18))
+    return annealing.anneal(graph, tree, sweeps, warmth, seed, largest, goal.matrices, goal.patient)
+
+
+def fit(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction]:
+    """The record's tree, sliced until it fits the memory, and further while saving memory saves time."""
+    key, tree = (goal.wants, goal.memory, goal.threads), record.tree
+    assert tree is not None
+    if key in record.fitted:
+        return record.fitted[key]
+    sliced: tuple[int, ...] = ()
+    whole, best, least = None, None, math.inf
+    while True:
+        extra = 80.0 * graph.entry_start[-1] if sliced else 0.0
+        room = goal.memory - extra - THREAD_BYTES * goal.threads - tree.overhead_bytes
+        schedule = make_schedule(tree, goal.wants, min(room, _ROOMY))
+        option = Contraction(schedule, sliced, slice_count(graph, sliced), record.width, extra)
+        whole, cost = whole or option, schedule.cost(goal.threads, LINEAR if goal.matrices else LOG_MAX, option.slices)
+        size = tree.sizes[tree.one :].max()
+        if 8 * schedule.entries <= room and size <= _LARGEST_TABLE and cost < least:
+            best, least = option, cost
+        if best is not None and (cost > 1.1 * least or size < 2**20 or costs.FRESH * schedule.entries < 0.1 * cost):
+            break
+        yield
+        variable = best_to_slice(tree)
+        if variable is None or room <= 0 or cost > 4 * goal.horizon or option.slices > _MOST_SLICES:
+            break
+        sliced += (variable,)
+        part = next(slices(graph, sliced)).graph
+        tree = make_tree(part, tree.left, tree.right)
+        sweeps = int(min(0.02 * min(cost, goal.horizon) / annealing.effort(tree, 1000) * 1000, 3000))
+        if sweeps > 20 and goal.patient():
+            largest = min(size / 2, goal.largest)
+            cooled = yield from annealing.anneal(part, tree, sweeps, 6.0, len(sliced), largest, goal.matrices)
+            tree = min(tree, cooled, key=goal.cost)
+    if best is not None:
+        record.fitted[key] = best
+    return best or whole
+
+
+def search(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction | None]:
+    """None if the graph is far too wide. The result may still be past the goal's memory or horizon."""
+    yield from start(graph, goal, record)
+    yield from improve(graph, goal, record)
+    return None if record.tree is None else (yield from fit(graph, goal, record))

@@ -1,1 +1,0 @@
-"""Lower bounds on log Z, from a tractable q."""

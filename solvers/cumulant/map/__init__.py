@@ -1,0 +1,1 @@
+"""The most probable state, of all the variables or of some."""

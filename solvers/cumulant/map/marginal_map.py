@@ -1,0 +1,202 @@
+"""The most probable state of some variables with the others summed out, and a bracket on its log-weight."""
+
+import heapq
+import math
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cumulant.errors import BudgetTooSmall, ZeroProbability
+from cumulant.exact import decode
+from cumulant.map import most_probable
+from cumulant.methods.mini_bucket import solver as mini_bucket
+from cumulant.methods.mini_bucket.growth import peak_bound
+from cumulant.model.conditioning import condition
+from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Bools, Floats, Ints
+from cumulant.solving.driver import Solution
+from cumulant.solving.steps import Allowance, Solver, Step, Steps, Task, Wants, lifted, within
+from cumulant.structure.feasible import indicator, likeliest
+
+_METHOD, _BRANCHING = "local_search", "branch_and_bound"
+_BYTES_PER_NODE = 500
+_CLIMBS = 12  # steps of one ascent
+_PATIENCE = 50  # ascents in a row that may find nothing better
+
+
+def maximise(graph: Graph, maximised: Bools, solver: Solver, allowance: Allowance) -> Steps:
+    """`solver` brackets sums. A step's `extras["assignment"]` has at least the weight of its `lower`."""
+    return _Search(graph, maximised, solver, allowance).run()
+
+
+class _Tree:
+    """The open nodes of a search: a bound, the states that are fixed, and whether all the maximised variables are."""
+
+    def __init__(self, upper: float) -> None:
+        self.heap: list[tuple[float, int, tuple[int, ...], bool]] = [(-upper, 0, (), False)]
+        self.nodes = 0
+
+    def best(self) -> tuple[float, tuple[int, ...], bool]:
+        if not self.heap:
+            raise ZeroProbability
+        bound, _, fixed, is_leaf = self.heap[0]
+        return -bound, fixed, is_leaf
+
+    def replace_best(self, children: list[tuple[float, tuple[int, ...], bool]]) -> None:
+        heapq.heappop(self.heap)
+        for bound, fixed, is_leaf in children:
+            self.nodes += 1
+            heapq.heappush(self.heap, (-bound, -self.nodes, fixed, is_leaf))  # among equals, the newest
+
+
+class _Search:
+    def __init__(self, graph: Graph, maximised: Bools, solver: Solver, allowance: Allowance) -> None:
+        self._graph, self._maximised, self._solver, self._allowance = graph, maximised, solver, allowance
+        self._chosen = np.repeat(maximised, graph.states)
+        self._lower, self._state = -math.inf, np.zeros(graph.variable_count, np.int32)
+        self._sums_are_exact = True
+
+    def _share(self, share: float, solver: Solver, graph: Graph, wants: Wants = "beliefs") -> Steps:
+        return within(
+            share * self._allowance.seconds_left(), solver, Task(graph, allowance=self._allowance, wants=wants)
+        )
+
+    def _keep(self, lower: float, state: Ints | None) -> Step:
+        if state is None or lower <= self._lower:
+            return Step(_METHOD)
+        self._lower, self._state = lower, state
+        return Step(_METHOD, lower, estimate=lower, extras={"assignment": state})
+
+    def run(self) -> Steps:
+        yield Step("whole_sum", upper=peak_bound(self._graph).upper)
+        # One joint state is a term of its own sum, so its weight is a first lower bound.
+        task = Task(self._graph, allowance=self._allowance)
+        seconds = max(min(0.03 * self._allowance.seconds_left(), 0.3), 0.01)
+        for step in within(seconds, lambda task: most_probable.maximise(task.graph, task.allowance), task):
+            yield self._keep(step.lower, step.extras.get("assignment"))
+        try:
+            yield from decode.maximise(self._graph, self._allowance, self._maximised, share=0.2)
+        except BudgetTooSmall:
+            yield from self._approximate()
+
+    def _approximate(self) -> Steps:
+        graph, random = self._graph, np.random.default_rng(0)
+        whole = yield from self._sum(np.zeros(len(graph.unary)), 0.1)
+        yield Step("whole_sum", upper=whole.bracket.upper)  # the largest term of a sum is at most the sum
+        marginals = graph.unary_beliefs() if whole.beliefs is None else whole.beliefs().variables
+        yield from self._weigh(likeliest(graph, marginals), 0.1)
+        yield from self._weigh((yield from self._climb(marginals, random, 0.01)), 0.1)
+        tree = _Tree(whole.bracket.upper) if whole.exact_beliefs else None
+        if tree is not None and (yield from self._branch(tree, 0.25)):
+            return
+        yield from self._bound()
+        stale = 0
+        while self._sums_are_exact and stale < _PATIENCE:
+            before = self._lower
+            start = 0.7 * marginals + 0.3 * indicator(graph, self._state)
+            yield from self._weigh((yield from self._climb(start, random, 1.0)), 0.5)
+            stale = 0 if self._lower > before + 1e-9 else stale + 1
+        if not self._sums_are_exact and self._lower > -math.inf:
+            yield from self._weigh(self._state, 1.0)
+        if tree is None or not (yield from self._branch(tree, 1.0)):
+            yield Step(_METHOD, converged=True)
+
+    def _branch(self, tree: "_Tree", share: float) -> Generator[Step, None, bool]:
+        """Best-first search, where the sum over a set of states bounds its largest term. Whether it reached a proof."""
+        allowance = self._allowance
+        kept = (1 - share) * allowance.seconds_left() if share < 1 else -math.inf
+        while allowance.seconds_left() > kept and len(tree.heap) * _BYTES_PER_NODE < allowance.memory / 8:
+            upper, fixed, is_leaf = tree.best()
+            if is_leaf:
+                found = {"assignment": self._state}
+                yield Step(_BRANCHING, self._lower, upper, self._lower, exact=True, converged=True, extras=found)
+                return True
+            yield Step(_BRANCHING, upper=upper, iterations=tree.nodes)
+            try:
+                if not (yield from self._expand(tree, upper, fixed)):
+                    break
+            except ZeroProbability:
+                tree.replace_best([])
+        return False
+
+    def _expand(self, tree: "_Tree", upper: float, fixed: tuple[int, ...]) -> Generator[Step, None, bool]:
+        """Split a node on its least certain variable. False if it cannot be summed exactly in the time."""
+        graph = self._graph
+        variables = np.searchsorted(graph.state_start, fixed, "right") - 1
+        evidence = np.zeros(len(graph.unary))
+        evidence[ragged.positions(graph.state_start, variables)] = -np.inf
+        evidence[list(fixed)] = 0.0
+        conditioned, solution = condition(graph, evidence, memory=self._allowance.memory), Solution()
+        for step in lifted(self._share(1.0, self._solver, conditioned.graph), conditioned):
+            solution.absorb(step)
+            yield Step(_BRANCHING)
+        if not solution.exact_beliefs or solution.beliefs is None:
+            return False
+        bracket, marginals = solution.bracket, solution.beliefs().variables
+        undecided = conditioned.variables[self._maximised[conditioned.variables]]
+        if not len(undecided):
+            yield self._keep(bracket.lower, likeliest(graph, marginals))
+            tree.replace_best([(min(bracket.upper, upper), fixed, True)])
+            return True
+        variable = undecided[ragged.reduce_rows(np.maximum, marginals, graph.state_start)[undecided].argmin()]
+        states = np.arange(*graph.state_start[variable : variable + 2])
+        # A marginal is within twice the width of log Z's bracket. One more width covers the rounding here.
+        bounds = np.minimum(
+            bracket.upper + np.log(marginals[states] + 2 * solution.rounding) + solution.rounding, upper
+        )
+        worthwhile = conditioned.alive[states] & (bounds >= self._lower)
+        children = zip(bounds[worthwhile].tolist(), states[worthwhile].tolist(), strict=True)
+        tree.replace_best([(bound, (*fixed, state), False) for bound, state in children])
+        return True
+
+    def _bound(self) -> Steps:
+        """Mini-buckets, each of which also suggests a state."""
+        tried = set()
+        with suppress(BudgetTooSmall):
+            for step in self._share(0.6, partial(mini_bucket.maximise, maximised=self._maximised), self._graph):
+                yield Step(step.method, upper=step.upper, iterations=step.iterations)
+                if self._sums_are_exact and "row" in step.extras:
+                    if (key := step.extras["row"][self._maximised].tobytes()) not in tried:
+                        yield from self._weigh(step.extras["row"], 0.05)
+                    tried.add(key)
+
+    def _climb(self, marginals: Floats, random: np.random.Generator, noise: float) -> Generator[Step, None, Ints]:
+        """Give the maximised variables their own marginals as likelihoods, over and over.
+
+        That is EM on the expected weight under independent distributions, whose maxima are single states.
+        """
+        graph = self._graph
+        for climb in range(_CLIMBS):
+            logs = (1 + climb / 6) * np.log(marginals + 1e-12) + noise * random.gumbel(size=len(marginals))
+            solution = yield from self._sum(np.where(self._chosen, logs, 0.0), 0.02)
+            if solution.beliefs is None:
+                break
+            marginals, noise = solution.beliefs().variables, noise / 4
+            if ragged.reduce_rows(np.maximum, marginals, graph.state_start)[self._maximised].min(initial=1) > 0.99:
+                break
+        return likeliest(graph, marginals)
+
+    def _sum(self, log_likelihoods: Floats, share: float) -> Generator[Step, None, Solution]:
+        solution = Solution()
+        graph = replace(self._graph, unary=self._graph.unary + log_likelihoods)
+        for step in self._share(share, self._solver, graph):
+            solution.absorb(step)
+            yield Step(_METHOD)
+        return solution
+
+    def _weigh(self, state: Ints, share: float) -> Steps:
+        """Sum out the other variables, with the maximised ones in this state."""
+        evidence = np.where(self._chosen & (indicator(self._graph, state) == 0), -np.inf, 0.0)
+        solution = Solution()
+        with suppress(ZeroProbability):
+            conditioned = condition(self._graph, evidence, memory=self._allowance.memory)
+            for step in self._share(share, self._solver, conditioned.graph, "log_z"):
+                solution.absorb(step)
+                lower = solution.bracket.lower - conditioned.margin(solution.bracket.lower)
+                kept = self._keep(lower, state)
+                yield replace(kept, estimate=solution.bracket.estimate) if state is self._state else kept
+            self._sums_are_exact &= solution.bracket.exact

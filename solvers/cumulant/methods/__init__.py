@@ -1,0 +1,1 @@
+"""A folder for each method. A `Step` says what its method proves."""

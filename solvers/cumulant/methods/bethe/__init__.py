@@ -1,0 +1,1 @@
+"""Loopy belief propagation: an estimate, and on some models a lower bound."""

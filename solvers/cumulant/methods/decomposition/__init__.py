@@ -1,0 +1,1 @@
+"""An upper bound from a convex combination of tractable pieces."""

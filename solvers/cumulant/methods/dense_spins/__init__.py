@@ -1,0 +1,1 @@
+"""Bounds for dense binary models, which sum the spins out in closed form."""

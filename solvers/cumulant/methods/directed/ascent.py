@@ -1,0 +1,214 @@
+"""Ever larger directed q's, each planned around the best one so far."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulant.methods.directed import planning
+from cumulant.methods.directed.network import Network
+from cumulant.methods.directed.restarts import Scout
+from cumulant.methods.directed.shortfall import shortfall
+from cumulant.methods.naive_mean_field.fit import Fit
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import Floats
+from cumulant.solving.pausing import Pausing, as_steps
+from cumulant.solving.steps import Step, Steps, Task
+from cumulant.structure import feasible
+from cumulant.structure.couplings import stand_in
+
+METHOD = "directed"
+_GROWTH = 5.0  # of the size, from one level to the next
+_ELASTICITY = 0.75  # size ∝ price^-this, roughly
+_MOST_PASSES = 8
+_SECONDS_A_SLOT = 1.5e-6  # of careful planning, for each place in a scope
+_ENTRIES_A_STEP = 1_000_000
+_SAMPLING_SHARE, _SECONDS_A_SAMPLED_SLOT = 0.01, 1.2e-8
+
+
+class Recipe(NamedTuple):
+    """How a q is started."""
+
+    stages: tuple[tuple[float, float], ...] = ()  # passes before the real ones: β, and the depth of the deepest entry
+    anchor: float = 0.0  # the weight of one possible joint state in the first marginals
+
+
+def _penalties(first: float, last: float, count: int) -> tuple[tuple[float, float], ...]:
+    return tuple((1.0, depth) for depth in np.geomspace(first, last, count).tolist())
+
+
+_REAL = (1.0, math.inf)
+_SOFT = (Recipe(), Recipe(tuple((beta, math.inf) for beta in np.geomspace(0.2, 0.8, 7).tolist())))
+_HARD = (
+    Recipe(_penalties(5, 100, 4), 0.9),
+    Recipe(_penalties(3, 100, 6)),
+    Recipe(_penalties(2, 40, 16)),
+    Recipe((), 1),
+)
+
+
+class Ascent:
+    def __init__(self, task: Task, marginals: Floats) -> None:
+        self.task, self.random = task, task.options.random()
+        self.first_marginals = marginals
+        self.best = Fit(-math.inf, marginals)
+        states = max(len(marginals) / max(task.graph.variable_count, 1), 2)
+        self.price, self.size = 4e-3 / states**2, 0.0  # of the last q
+        self.most_size = math.inf
+        self.gain = math.inf  # what the last level added
+        self.passes, self.seconds_an_entry, self.seconds = 0, 2e-8, task.allowance.seconds_left()
+
+    def steps(self) -> Steps:
+        """It ends only when it is exact, or when nothing fits."""
+        is_constrained = feasible.is_constrained(self.task.graph)
+        recipes = _HARD if is_constrained else _SOFT
+        favourite, target = recipes[0], 0.0
+        scout = Scout(self.task) if Scout.fits(self.task) and not is_constrained else None
+        while True:
+            before = self.best.lower
+            for recipe in self._while_cheap(favourite, recipes * 4 if is_constrained else recipes[1:]):
+                network = yield from as_steps(self._plan(target), METHOD)
+                if network is None:
+                    return
+                old = self.best
+                yield from self._climb(network, recipe)
+                if network.is_exact:
+                    return
+                if self.best is not old and is_constrained:
+                    favourite = recipe
+                elif self.best is not old:  # under constraints q leaves out states, of which its samples show nothing
+                    yield from self._estimate(network)
+                del network
+            if scout is not None:
+                yield from self._try_other_modes(scout, target)
+            if self.best.lower == -math.inf:
+                favourite = recipes[-1]
+            self.gain = self.best.lower - before if before > -math.inf else math.inf
+            # The last level that the time allows is stretched to use all of it.
+            affordable = self.task.allowance.seconds_left() / self._seconds(favourite, 1.0)
+            target = max(target, self.size) * _GROWTH
+            most = min(affordable, self.most_size)
+            target = max(most if most < 2.2 * target else target, 1.0)
+
+    def _try_other_modes(self, scout: Scout, target: float) -> Steps:
+        mode = yield from scout.search()
+        if mode is None or self._seconds(Recipe(), self.size) > 0.1 * self.task.allowance.seconds_left():
+            return
+        if (network := (yield from as_steps(self._plan(target), METHOD))) is not None:
+            old = self.best
+            yield from self._climb(network, Recipe(), mode)
+            if self.best.lower > old.lower + 0.3 * min(self.gain, 1):
+                self.first_marginals, scout.has_paid = self.best.marginals, True
+
+    def _estimate(self, network: Network) -> Steps:
+        graph, allowance = self.task.graph, self.task.allowance
+        seconds = min(_SAMPLING_SHARE * self.seconds, 0.002 + 0.5 * self.size * self.seconds_an_entry)
+        slots = graph.variable_count + len(graph.scopes)
+        count = int(min(max(seconds, 0) / _SECONDS_A_SAMPLED_SLOT, (allowance.memory - network.memory) / 40) / slots)
+        if count >= 64 and graph.magnitude < 1e9:
+            logs = yield from as_steps(network.log_weights(min(count, 4096), self.random), METHOD)
+            missing, error = shortfall(logs)
+            lower = self.best.lower
+            yield Step(METHOD, lower, estimate=lower + missing, standard_error=error, iterations=self.passes)
+
+    def _seconds(self, recipe: Recipe, size: float) -> float:
+        return size * self.seconds_an_entry * (len(recipe.stages) + 3)
+
+    def _while_cheap(self, favourite: Recipe, others: tuple[Recipe, ...]) -> Iterator[Recipe]:
+        """The favourite, and then the others for as long as they take a small share of the time."""
+        seconds_left = self.task.allowance.seconds_left
+        enough = seconds_left() * (0.93 if len(others) > 1 else 0.97)
+        yield favourite
+        for recipe in others:
+            if (
+                seconds_left() - self._seconds(recipe, self.size) - _SECONDS_A_SLOT * len(self.task.graph.scopes)
+                >= enough
+            ):
+                yield recipe
+
+    def _blend(self) -> Floats:
+        """Marginals between the first and the best q's, which is too sure of the variables that it cut off."""
+        return (self.first_marginals + self.best.marginals) / 2
+
+    def _plan(self, target: float) -> Pausing[Network | None]:
+        """A q of about `target` entries, or at the present price if that is 0. None if even a small one won't fit."""
+        graph, allowance = self.task.graph, self.task.allowance
+        memory = allowance.memory - 48 * len(graph.unary)
+        memory -= 16 * graph.entry_start[-1] * (self.task.wants == "factor_beliefs")
+        guide = yield from stand_in(graph, 0.97 * self._blend() + 0.03 / np.repeat(graph.states, graph.states))
+        if self.size:  # so that no two plans are the same
+            guide.precision[:] *= self.random.uniform(1, 1.3, graph.variable_count)
+        planning_seconds = _SECONDS_A_SLOT * len(graph.scopes)
+        hurry = planning_seconds > 0.2 * allowance.seconds_left()
+        retries = 3 if planning_seconds < 0.2 * target * self.seconds_an_entry else 0
+        while self.price < 1:
+            if target and self.size:
+                self.price *= min(max(self.size / target, 0.1), 10) ** (1 / _ELASTICITY)
+                self.price = min(max(self.price, 1e-30), 0.5)
+            layout = yield from planning.cheapest(graph, guide, self.price, memory, hurry)
+            network = None if layout is None else Network(graph, layout)
+            del layout
+            if network is None or network.memory > memory:
+                if network is not None:
+                    self.most_size = 0.9 * network.size * memory / network.memory
+                self.price *= 4 if network is None else 1.2 * (network.memory / memory) ** (1 / _ELASTICITY)
+                self.size, retries, network = 0.0, 0, None
+                continue
+            self.size = network.size
+            self.most_size = network.size + 0.9 * (memory - network.memory) / 9
+            if network.is_exact or not retries or 0.7 * target < self.size < 1.2 * target:
+                return network
+            retries, network = retries - 1, None
+        return None
+
+    def _climb(self, network: Network, recipe: Recipe, mode: Floats | None = None) -> Steps:
+        graph, seconds_left = self.task.graph, self.task.allowance.seconds_left
+        start = self._blend() if mode is None else mode
+        if recipe.anchor:
+            state = yield from feasible.search(graph, self.task.allowance, self.best.marginals, METHOD)
+            start = recipe.anchor * feasible.indicator(graph, state) + (1 - recipe.anchor) * start
+        yield from as_steps(network.start(start), METHOD)
+        yield from as_steps(network.marginalise(), METHOD)
+        # Zeros are raised to a floor. All the states that this lets in weigh under e^-40 of any bound above `trusted`.
+        trusted = -2 * graph.magnitude - 1e6 if graph.has_zeros and not network.is_exact else -1e190
+        floor = 2 * trusted
+        previous = -math.inf
+        for stage in (*(() if network.is_exact else recipe.stages), *[_REAL] * _MOST_PASSES):
+            began = seconds_left()
+            yield from as_steps(self._load(network.factor_entries, *stage, floor), METHOD)
+            value = graph.constant + (yield from as_steps(network.improve(stage[0] * graph.unary), METHOD))
+            lower = value - rounding.margin(graph.magnitude, value, network.roundings)
+            self.passes += 1
+            improved = stage is _REAL and lower > max(self.best.lower, trusted)
+            if improved:
+                yield Step(METHOD, lower=lower, iterations=self.passes)
+            marginals = yield from as_steps(network.marginalise(), METHOD)
+            if improved:
+                factors = network.factor_entries.copy() if self.task.wants == "factor_beliefs" else None
+                self.best = Fit(lower, marginals, factors)
+                beliefs = partial(self.best.beliefs, self.task)
+                yield Step(METHOD, lower=lower, beliefs=beliefs, iterations=self.passes, converged=network.is_exact)
+            if math.isfinite(began):
+                self.seconds_an_entry = max(began - seconds_left(), 1e-6) / max(network.size, 1)
+            if stage is _REAL:
+                # Another pass must promise to beat the best, and by a fair share of what a level gains.
+                worthwhile = max(0.03 * min(self.gain, 30), 0.5 * (self.best.lower - lower), 1e-9)
+                if network.is_exact or value - previous < worthwhile:
+                    return
+                previous = value
+
+    def _load(self, entries: Floats, beta: float, depth: float, floor: float) -> Pausing[None]:
+        """Write out every factor's log-weights: no more than `depth` below its peak, tempered, and floored."""
+        graph = self.task.graph
+        batch = max(_ENTRIES_A_STEP * graph.factor_count // max(len(entries), 1), 1)
+        for begin in range(0, graph.factor_count, batch):
+            factors = slice(begin, begin + batch)
+            start = graph.entry_start[begin : begin + batch + 1]
+            values = graph.tables[ragged.positions(graph.table_start, graph.table_of[factors])]
+            values *= np.repeat(graph.weights[factors], np.diff(start))
+            if depth < math.inf:
+                np.maximum(values, np.repeat(graph.peaks[factors] - depth, np.diff(start)), out=values)
+            np.maximum(beta * values, floor, out=entries[start[0] : start[-1]])
+            yield

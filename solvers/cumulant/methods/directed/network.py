@@ -1,0 +1,92 @@
+"""A directed q on a layout: its conditionals, its bound and its marginals."""
+
+import itertools
+
+import numpy as np
+
+from cumulant.methods.directed.pass_kernels import draw, improve, marginalise
+from cumulant.methods.directed.planning_kernels import Layout
+from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats
+from cumulant.solving.pausing import Pausing
+
+_WORK_A_STEP = 2_000_000  # entries
+
+
+class Network:
+    """It takes its `memory` only at `start`. After that `marginalise` and `improve` must alternate, in that order."""
+
+    def __init__(self, graph: Graph, layout: Layout) -> None:
+        self.graph, self.layout = graph, layout
+        self._q_start = ragged.starts(layout.family_size)
+        sums = np.diff(layout.entry_start[layout.made_start]) * graph.states[layout.order]
+        self.is_exact = bool((sums == layout.family_size).all())
+        self.largest = int(sums.max(initial=0))
+        self.size = int(layout.entry_start[-1] - graph.entry_start[-1] + self._q_start[-1])  # what the price buys
+        self._roots = layout.entry_start[:-1][np.diff(layout.scope_start) == 0]
+        tables = len(layout.scope_start)
+        self.memory = 8 * (self.size + int(graph.entry_start[-1])) + 14 * self.largest
+        self.memory += 24 * tables + 4 * len(layout.scopes) + 32 * graph.variable_count
+        work = np.cumsum(sums + 20 * np.diff(layout.made_start)) // _WORK_A_STEP
+        cuts = [0, *(np.flatnonzero(np.diff(work)) + 1).tolist(), graph.variable_count]
+        self._slices = list(itertools.pairwise(cuts))
+        # On its way to the total, a term meets each other table in at most one sum. A step weights it by a
+        # conditional, which is off by a rounding for each state and a few more, and adds up over the states.
+        self.roundings = tables + 2 * len(graph.unary) + 8 * graph.variable_count + 64
+
+    def start(self, marginals: Floats) -> Pausing[None]:
+        """Make the variables independent, with these marginals."""
+        graph, layout = self.graph, self.layout
+        self._q, self._entries = np.empty(self._q_start[-1]), np.empty(layout.entry_start[-1])
+        self._sums, self._rows = np.empty(self.largest), np.empty(self.largest // 2)
+        self._index = np.empty(self.largest // 2, np.int32)
+        self._strides = np.zeros(graph.variable_count, np.int32)
+        for begin, end in self._slices:
+            variables = layout.order[begin:end]
+            labels = graph.states[variables]
+            repeats = np.repeat(layout.family_size[begin:end] // labels, labels)
+            shares = marginals[ragged.positions(graph.state_start, variables)]
+            self._q[self._q_start[begin] : self._q_start[end]] = np.repeat(shares, repeats)
+            yield
+
+    def marginalise(self) -> Pausing[Floats]:
+        """The variables' marginals. The factors' are then in `factor_entries`."""
+        graph = self.graph
+        marginals = np.empty(len(graph.unary))
+        for begin, end in reversed(self._slices):
+            marginalise(
+                begin, end, graph.states, graph.state_start, marginals, self.layout, self._q_start, self._q,
+                self._entries, self._sums, self._strides, self._index,
+            )  # fmt: skip
+            yield
+        return marginals
+
+    @property
+    def factor_entries(self) -> Floats:
+        """Laid out by the graph's `entry_start`. Fill it with finite log-weights before `improve`."""
+        return self._entries[: self.graph.entry_start[-1]]
+
+    def improve(self, unary: Floats) -> Pausing[float]:
+        """One pass of coordinate ascent over the conditionals. Returns E_q[log w] + H(q), without the constant."""
+        graph = self.graph
+        for begin, end in self._slices:
+            improve(
+                begin, end, graph.states, graph.state_start, unary, self.layout, self._q_start, self._q,
+                self._entries, self._sums, self._rows, self._strides, self._index,
+            )  # fmt: skip
+            yield
+        return float(self._entries[self._roots].sum())
+
+    def log_weights(self, count: int, random: np.random.Generator) -> Pausing[Floats]:
+        """log w(x) − log q(x) for samples x of q."""
+        graph, reach = self.graph, max(_WORK_A_STEP // (8 * count), 1)
+        columns, log_q = np.empty((graph.variable_count, count), np.int32), np.zeros(count)
+        for end in range(graph.variable_count, 0, -reach):
+            uniform = random.random((min(end, reach), count))
+            draw(end - len(uniform), end, graph.states, self.layout, self._q_start, self._q, uniform, columns, log_q)
+            yield
+        for rows in np.array_split(np.arange(count), min(count, 1 + count * len(graph.scopes) // _WORK_A_STEP)):
+            log_q[rows] -= graph.log_weights(columns[:, rows].T)
+            yield
+        return -log_q

@@ -1,0 +1,169 @@
+"""The passes over a layout. Each table's entries hold log-weights after `improve`, and then marginals."""
+
+import math
+
+import numpy as np
+
+from cumulant.methods.directed.planning_kernels import Layout
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, inner, vector_kernel
+
+_NEGLIGIBLE = -69.0  # a conditional below e^this is 0, which keeps marginals out of the slow subnormal range
+_TRACE = 1e-100  # added to marginals, so that parents' states of no mass still get a sensible conditional
+
+
+@inner
+def _align(
+    source: int, table: int, v: int, states: Ints, scope_start: Longs, scopes: Ints, strides: Ints, index: Ints
+) -> int:
+    """Set `index` to where each entry of `table` lies in `source`, with x_v = 0. Returns v's stride there."""
+    stride = 1
+    for k in range(scope_start[source + 1] - 1, scope_start[source] - 1, -1):
+        strides[scopes[k]] = stride
+        stride *= states[scopes[k]]
+    index[0], size = 0, 1
+    for k in range(scope_start[table + 1] - 1, scope_start[table] - 1, -1):
+        for state in range(1, states[scopes[k]]):
+            shift, copy = state * strides[scopes[k]], state * size
+            for i in range(size):
+                index[np.uint64(copy + i)] = index[np.uint64(i)] + shift
+        size *= states[scopes[k]]
+    stride = strides[v]
+    for k in range(scope_start[source], scope_start[source + 1]):
+        strides[scopes[k]] = 0
+    return stride
+
+
+@vector_kernel
+def improve(
+    begin: int, end: int, states: Ints, state_start: Longs, unary: Floats, layout: Layout, q_start: Longs,
+    q: Out[Floats], entries: Out[Floats], sums: Out[Floats], rows: Out[Floats], strides: Out[Ints], index: Out[Ints],
+) -> None:  # fmt: skip
+    """Give each step the best conditional, with the later steps' fixed, and take its tables' expectations."""
+    order, _, made_start, scope_start, scopes, entry_start, first_input, next_input = layout
+    at = np.uint64
+    for step in range(begin, end):
+        v, own = order[step], q_start[step]
+        labels = states[v]
+        width = (q_start[step + 1] - own) // labels
+        origin = entry_start[made_start[step]]
+        exact = entry_start[made_start[step + 1]] - origin == width
+        for a in range(labels):
+            for p in range(width):
+                q[at(own + a * width + p)] = unary[state_start[v] + a]
+        for table in range(made_start[step], made_start[step + 1]):
+            first, size = entry_start[table], entry_start[table + 1] - entry_start[table]
+            total, base = (q, own) if exact else (sums, (first - origin) * labels)
+            if not exact:
+                for i in range(size * labels):
+                    sums[at(base + i)] = 0.0
+            source = first_input[table]
+            while source >= 0:
+                stride = _align(source, table, v, states, scope_start, scopes, strides, index)
+                for a in range(labels):
+                    start, row = entry_start[source] + a * stride, base + a * size
+                    for i in range(size):
+                        total[at(row + i)] += entries[at(start + index[at(i)])]
+                source = next_input[source]
+            if exact:
+                break
+            # The sum's mean given x_v and the parents, whose marginal with the rest is still in `entries`.
+            for p in range(width):
+                rows[at(p)] = 0.0
+            for e in range(size // width):
+                for p in range(width):
+                    rows[at(p)] += entries[at(first + e * width + p)] + _TRACE
+            for p in range(width):
+                rows[at(p)] = 1 / rows[at(p)]
+            for a in range(labels):
+                for e in range(size // width):
+                    for p in range(width):
+                        share = (entries[at(first + e * width + p)] + _TRACE) * rows[at(p)]
+                        q[at(own + a * width + p)] += share * sums[at(base + a * size + e * width + p)]
+        for p in range(width):
+            top = -np.inf
+            for a in range(labels):
+                top = max(top, q[at(own + a * width + p)])
+            mass, gained, local = 0.0, 0.0, 0.0
+            for a in range(labels):
+                deficit = q[at(own + a * width + p)] - top
+                weight = 1.0 if deficit == 0 else math.exp(deficit) if deficit > _NEGLIGIBLE else 0.0
+                q[at(own + a * width + p)] = weight
+                mass += weight
+                gained -= weight * deficit
+                local += weight * unary[state_start[v] + a]
+            scale = 1 / mass
+            for a in range(labels):
+                q[at(own + a * width + p)] *= scale
+            if exact:
+                entries[at(origin + p)] = top + math.log(mass)
+            else:
+                rows[at(p)] = math.log(mass) + gained * scale + local * scale  # the entropy and the unary term
+        for table in range(made_start[step], made_start[step + 1] * (not exact)):
+            first, size = entry_start[table], entry_start[table + 1] - entry_start[table]
+            base = (first - origin) * labels
+            for e in range(size // width):
+                for p in range(width):
+                    entries[at(first + e * width + p)] = rows[at(p)] if first == origin else 0.0
+                for a in range(labels):
+                    for p in range(width):
+                        term = q[at(own + a * width + p)] * sums[at(base + a * size + e * width + p)]
+                        entries[at(first + e * width + p)] += term
+
+
+@vector_kernel
+def marginalise(
+    begin: int, end: int, states: Ints, state_start: Longs, marginals: Out[Floats], layout: Layout, q_start: Longs,
+    q: Floats, entries: Out[Floats], joint: Out[Floats], strides: Out[Ints], index: Out[Ints],
+) -> None:  # fmt: skip
+    """From the last step back, the marginals under q of each step's variable and of the tables that it used."""
+    order, _, made_start, scope_start, scopes, entry_start, first_input, next_input = layout
+    at = np.uint64
+    for step in range(end - 1, begin - 1, -1):
+        v, own = order[step], q_start[step]
+        labels = states[v]
+        width = (q_start[step + 1] - own) // labels
+        for table in range(made_start[step], made_start[step + 1]):
+            first, size = entry_start[table], entry_start[table + 1] - entry_start[table]
+            if scope_start[table] == scope_start[table + 1]:
+                entries[first] = 1.0
+            for a in range(labels):
+                total = 0.0
+                for e in range(size // width):
+                    for p in range(width):
+                        mass = entries[at(first + e * width + p)] * q[at(own + a * width + p)]
+                        mass = mass if mass > 1e-250 else 0.0
+                        joint[at(a * size + e * width + p)] = mass
+                        total += mass
+                marginals[state_start[v] + a] = total
+            source = first_input[table]
+            while source >= 0:
+                stride = _align(source, table, v, states, scope_start, scopes, strides, index)
+                for i in range(entry_start[source], entry_start[source + 1]):
+                    entries[at(i)] = 0.0
+                for a in range(labels):
+                    start = entry_start[source] + a * stride
+                    for i in range(size):
+                        entries[at(start + index[at(i)])] += joint[at(a * size + i)]
+                source = next_input[source]
+
+
+@vector_kernel
+def draw(
+    begin: int, end: int, states: Ints, layout: Layout, q_start: Longs, q: Floats, uniform: FloatRows,
+    columns: Out[IntRows], log_q: Out[Floats],
+) -> None:  # fmt: skip
+    """From the last step back, draw each step's variable given its parents. Each column is one sample."""
+    for step in range(end - 1, begin - 1, -1):
+        v, last = layout.order[step], layout.scope_start[layout.made_start[step] + 1] - 1
+        width = (q_start[step + 1] - q_start[step]) // states[v]
+        for sample in range(len(log_q)):
+            entry, stride, slot = q_start[step], 1, last
+            while stride < width:
+                entry += stride * columns[layout.scopes[slot], sample]
+                stride, slot = stride * states[layout.scopes[slot]], slot - 1
+            left, chosen = uniform[step - begin, sample], 0
+            for a in range(states[v]):
+                if left >= 0 and q[entry + a * width] > 0:
+                    chosen, left = a, left - q[entry + a * width]
+            columns[v, sample] = chosen
+            log_q[sample] += math.log(q[entry + chosen * width])

@@ -1,0 +1,1 @@
+"""Generalised belief propagation: an estimate."""

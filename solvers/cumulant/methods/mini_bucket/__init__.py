@@ -1,0 +1,1 @@
+"""Weighted mini-buckets: an upper bound, and a proposal for sampling."""

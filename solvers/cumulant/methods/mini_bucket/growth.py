@@ -1,0 +1,234 @@
+"""The search for a good plan of mini-buckets: recipes race at a small size, and the winner grows with the budget."""
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cumulant.errors import ZeroProbability
+from cumulant.exact.contraction.engine import sum_steps
+from cumulant.exact.planning import orders
+from cumulant.exact.planning.plan import make_plan as make_exact_plan
+from cumulant.methods.mini_bucket.regions import MAX_BITS, Ordered, Plan, Style, in_order, make_plan
+from cumulant.methods.mini_bucket.relaxation import STEP, Relaxation
+from cumulant.model.graph import Beliefs, Graph
+from cumulant.numerics.kernels import Bools, Floats, Ints
+from cumulant.solving.extremes import extremes
+from cumulant.solving.pausing import Pausing, as_steps
+from cumulant.solving.steps import Step, Steps, Task
+from cumulant.structure import influence
+
+METHOD = "mini_bucket"
+_RACE_PASSES = 8
+_LAST_PASSES = 16
+_SETTLED = 0.005
+_LONGEST_STEP = 1e8  # nanoseconds
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`order` is "sweep", "narrow" (for the smallest exact tables), or the power for `influence.weakest_first`."""
+
+    order: str | float
+    style: Style = Style()  # noqa: RUF009
+    doubt: float = 0.0  # the power of the variables' doubts that scales their influence
+
+
+SWEEP, NARROW, USUAL = Recipe("sweep"), Recipe("narrow"), Recipe(0.15)
+LEAN = Recipe("sweep", Style(overlap=1.0, lead=math.inf, links=1))  # the fewest regions, for the largest graphs
+RECIPES = (USUAL, NARROW, SWEEP, Recipe(0.0), Recipe(0.5, doubt=0.5))
+
+
+def peak_bound(graph: Graph) -> Step:
+    """Every factor at its largest value: a bound that needs no plan."""
+    return Step(METHOD, upper=extremes(graph).upper)
+
+
+class Search:
+    """What has been learnt about one graph. Work is counted in nominal nanoseconds for a pass forward and back."""
+
+    def __init__(self, task: Task, maximised: Bools | None = None) -> None:
+        self.task, self.graph, self.allowance, self.maximised = task, task.graph, task.allowance, maximised
+        self.best, self.iterations = math.inf, 0
+        self.marginals = task.start
+        self.pace = 1.3e-9  # seconds for each unit of work, as last measured
+        self.memory = task.allowance.memory - 16 * len(self.graph.scopes) - 50 * self.graph.factor_count
+        self._strengths: Floats | None = None
+        self._ordered: dict[tuple[str | float, float], Ordered | None] = {}
+        self._sizes: dict[Recipe, tuple[float, float]] = {}  # the bits and work of the last plan
+
+    @property
+    def least_work(self) -> float:
+        graph = self.graph
+        return 400.0 * (graph.variable_count + graph.factor_count) + 3.0 * float(graph.entry_start[-1])
+
+    def affordable(self, passes: float, share: float = 1.0) -> float:
+        """The most work for each of these passes that a share of the time left allows, set-up included."""
+        return max(self.allowance.seconds_left(), 0.0) * share / self.pace / (passes + 1)
+
+    def plan(self, recipe: Recipe, work: float, tries: int = 4) -> Pausing[Plan | None]:
+        """The recipe's largest plan within about this work, or else a small one. None if that is out of reach."""
+        ordered = yield from self._order(recipe)
+        if ordered is None:
+            return None
+        work = min(work, self.memory * 3)
+        bits, known = self._sizes.get(recipe, (2.0, 30.0 * self.graph.variable_count + 1))
+        bits, low, high, found = bits + math.log2(max(work / known, 1e-3)), 0.0, MAX_BITS + 0.5, None
+        for attempt in range(tries + 5):
+            bits = min(max(bits, 0.0), MAX_BITS)
+            plan = yield from make_plan(ordered, bits, recipe.style, self.memory, self.task.options.i_bound)
+            if plan is not None and plan.longest_step > _LONGEST_STEP and bits > 4:
+                plan = None
+            excess = 2.0 if plan is None else math.log2((plan.work + 1) / (work + 1))
+            if plan is not None and (excess < 0.15 or bits < 4 or (not plan.is_split and excess < 4)):
+                found, low = plan, bits
+                if not plan.is_split or excess > -0.3 or bits == MAX_BITS:
+                    break
+            else:
+                high = bits
+            if (found is not None and (attempt + 1 >= tries or high - low < 0.2)) or high == 0:
+                break
+            bits -= excess + 0.1
+            if bits >= high or (bits <= low and found is not None):
+                bits = (low + high) / 2
+        if found is not None:
+            self._sizes[recipe] = found.bits, found.work + 1
+        return found
+
+    def _order(self, recipe: Recipe) -> Pausing[Ordered | None]:
+        graph, key = self.graph, (recipe.order, recipe.doubt)
+        if key in self._ordered:
+            return self._ordered[key]
+        if self._strengths is None:
+            self._strengths = yield from influence.strengths(graph)
+        doubts = np.ones(graph.variable_count)
+        if recipe.doubt and self.marginals is not None:
+            doubts = influence.doubts(graph, self.marginals) ** recipe.doubt
+        order: Ints | None = None
+        room = influence.pair_room(graph)
+        if recipe.order == "sweep":
+            order = yield from influence.sweep_order(graph)
+        elif 50 * room > self.memory or 100 * room > self.affordable(0, 0.15):
+            pass
+        elif isinstance(recipe.order, str):
+            order = yield from orders.greedy_steps(graph, 50.0, memory=self.memory)
+        else:
+            order = yield from influence.weakest_first(graph, self._strengths, doubts, recipe.order, 2.0, 1e-4)
+        if order is not None and self.maximised is not None:
+            order = order[np.argsort(self.maximised[order], kind="stable")]
+        ordered = None if order is None else (yield from in_order(graph, order, self._strengths, doubts))
+        self._ordered[key] = ordered
+        self.memory -= 60 * (graph.variable_count + graph.factor_count) * (len(self._ordered) > 1)
+        return ordered
+
+    def begin(self, plan: Plan) -> Pausing[Relaxation]:
+        relaxation = Relaxation(plan, self.task.wants == "factor_beliefs")
+        yield from relaxation.start(self.marginals)
+        return relaxation
+
+    def tighten(
+        self, relaxation: Relaxation, passes: float, tolerance: float = 0.0, share: float = 0.0
+    ) -> Generator[Step, None, float]:
+        """Returns the least bound of up to this many passes.
+
+        It stops once five gain no more than `tolerance`, or than a `share` of the gain since the third.
+        """
+        options, history = self.task.options, [math.inf]
+        step = STEP if options.damping is None else 1 - options.damping
+        while len(history) <= passes:
+            before = self.allowance.seconds_left()
+            if relaxation.passes > relaxation.backward_passes:
+                yield from as_steps(relaxation.backward(), METHOD)
+            bound = yield from as_steps(relaxation.forward(step), METHOD)
+            if relaxation.passes > 1 and 0 < (spent := before - self.allowance.seconds_left()) < math.inf:
+                self.pace += (spent / (relaxation.plan.work + 1e5) - self.pace) * min(0.5, spent / 0.1)
+            history.append(min(history[-1], bound))
+            self.iterations += 1
+            residual = history[-6] - history[-1] if len(history) > 6 else None
+            enough = max(tolerance, share * (history[:4][-1] - history[-1]))
+            converged = not relaxation.plan.is_split or (residual is not None and residual <= enough)
+            report = Step(METHOD, upper=bound, iterations=self.iterations, residual=residual, converged=converged)
+            if bound <= self.best:
+                self.best = bound
+                yield report
+                yield from as_steps(relaxation.backward(), METHOD)
+                self.marginals = relaxation.beliefs.variables
+                report = replace(report, beliefs=_kept(relaxation.beliefs))
+            yield report
+            if converged:
+                break
+        return history[-1]
+
+    def sum_exactly(self, plan: Plan) -> Steps:
+        """With nothing split, this is variable elimination."""
+        schedule = make_exact_plan(self.graph, plan.ordered.order).schedule(self.task.wants)
+        self.allowance.require(schedule.memory, "mini-buckets")
+        outcome = yield from as_steps(sum_steps(schedule, self.graph, self.allowance.threads), METHOD)
+        value, beliefs = outcome.log_z, outcome.beliefs
+        if value == -math.inf:
+            raise ZeroProbability
+        self.iterations += 1
+        yield Step(
+            METHOD, value - outcome.margin, value + outcome.margin, value, exact=True, converged=True,
+            beliefs=None if beliefs is None else _kept(beliefs), iterations=self.iterations,
+        )  # fmt: skip
+
+    def _only_plan(self) -> Steps:
+        """With no time to compare plans. Bookkeeping then outweighs small tables, so these are nearly free."""
+        ordered = yield from as_steps(self._order(LEAN), METHOD)
+        assert ordered is not None
+        count = self.graph.variable_count
+        entries = min(self.affordable(6) / count / 12, (self.memory / count - 500) / 16)
+        style = (SWEEP if entries >= 100 else LEAN).style
+        for bits in range(int(math.log2(max(entries, 2))), -1, -1):
+            plan = yield from as_steps(make_plan(ordered, bits, style, self.memory), METHOD)
+            if plan is not None:
+                yield from self.tighten((yield from as_steps(self.begin(plan), METHOD)), math.inf)
+                return
+
+    def grow(self) -> Steps:
+        """Ever larger plans, until one is exact or the time or memory is used up."""
+        scores: dict[Recipe, float] = {}
+        recipes, work, passes = [SWEEP], 1.5 * self.least_work, 3.0
+        if self.least_work > self.affordable(0):
+            return
+        if self.least_work > self.affordable(2 * _LAST_PASSES):
+            yield from self._only_plan()
+            return
+        largest = 0.0
+        while True:
+            if last := self.affordable(_LAST_PASSES) < 3 * work * len(recipes):
+                recipes, work = recipes[:1], max(self.affordable(_LAST_PASSES), work / 4, 1.5 * self.least_work)
+            reached = 0.0
+            for recipe in recipes:
+                plan = yield from as_steps(self.plan(recipe, work, 4 if scores else 1), METHOD)
+                scores[recipe] = math.inf
+                if plan is None:
+                    continue
+                if not plan.is_split:
+                    yield from self.sum_exactly(plan)
+                    return
+                reached = max(reached, plan.work)
+                is_full = len(recipes) == 1 and plan.work < 1.5 * largest
+                relaxation = yield from as_steps(self.begin(plan), METHOD)
+                scores[recipe] = yield from self.tighten(
+                    relaxation, math.inf if last or is_full else passes, share=_SETTLED
+                )
+                del relaxation
+                if is_full or (last and self.affordable(_LAST_PASSES / 2) < 2 * plan.work):
+                    return
+            if reached == 0:
+                return
+            largest = reached
+            if last:  # it settled with time to spare
+                work = 4 * self.affordable(_LAST_PASSES / 2)
+            elif len(scores) == 1:
+                recipes, work, passes = list(RECIPES), 4 * self.least_work + 2e6, _RACE_PASSES
+            else:
+                recipes = sorted(recipes, key=scores.__getitem__)[: len(recipes) // 2 or 1]
+                work *= 4
+
+
+def _kept(beliefs: Beliefs) -> Callable[[], Beliefs]:
+    return lambda: beliefs

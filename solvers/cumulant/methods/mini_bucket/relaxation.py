@@ -1,0 +1,124 @@
+"""Weighted mini-buckets (Liu and Ihler, 2011) on one plan: the bound, its beliefs and its proposal.
+
+By Hölder's inequality Σₓ Πᵣ fᵣ(x) ≤ Πᵣ (Σₓ fᵣ(x)^(1/wᵣ))^wᵣ whenever the weights wᵣ sum to 1, so each region eliminates
+its own copy of the variable. In conjugate form the entropy is at most Σᵥ Σᵣ wᵣ H(xᵥ | parents in r).
+"""
+
+import math
+
+import numpy as np
+
+from cumulant.errors import ZeroProbability
+from cumulant.methods.mini_bucket import passes
+from cumulant.methods.mini_bucket.patterns import address
+from cumulant.methods.mini_bucket.regions import Plan
+from cumulant.model.graph import Beliefs
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import Floats, IntRows
+from cumulant.solving.pausing import Pausing
+
+STEP = 0.75  # of the way to agreement across a link
+_WEIGHT_STEP = 0.4
+_INPUTS = 100_000  # between pauses
+_ROUNDINGS = 32  # in one elimination: the exponential, the logarithm and their scaling
+
+
+class Relaxation:
+    """Use `start` once, and then `forward` and `backward` in turn."""
+
+    def __init__(self, plan: Plan, factor_beliefs: bool = False) -> None:
+        self.plan, self.graph, self.states = plan, plan.ordered.graph, plan.ordered.terms.states
+        self.regions = plan.regions._replace(weights=plan.regions.weights.copy())
+        self.heat = np.ones(len(self.states))  # what each variable's weights sum to: near 0 it is maximised
+        self.bound, self.margin = math.inf, 0.0  # of the last forward pass; the bound includes the margin
+        self.beliefs = Beliefs(np.empty(0))  # of the last backward pass
+        self.passes = self.backward_passes = 0
+        self._factor_beliefs, self._least_weight = factor_beliefs, 0.05
+        self._chunks = plan.chunks()
+
+    def start(self, marginals: Floats | None = None) -> Pausing[None]:
+        """Make the tables. `marginals` are a guess for the first pass to go by."""
+        plan, graph, regions, ordered = self.plan, self.graph, self.regions, self.plan.ordered
+        state_start, count = ordered.terms.state_start, len(regions.taker)
+        pattern, patterns = np.empty(count, np.int64), np.empty(1 << 16, np.int32)
+        seen, stride, done = np.zeros(4099, np.int64), np.zeros(len(self.states), np.int64), 0
+        while done < count:
+            end = min(done + _INPUTS, count)
+            done = address(regions, self.states, done, end, pattern, patterns, seen, stride)
+            if done < end:
+                patterns = np.concatenate([patterns, np.empty_like(patterns)])
+            yield
+
+        # After the plan's values come the beliefs: of the variables in order, and of the factors.
+        entries = int(graph.entry_start[-1]) if self._factor_beliefs else 0
+        values = np.zeros(plan.value_count + len(graph.unary) + entries)
+        values[: len(graph.tables)] = graph.tables
+        values[state_start[0] : state_start[-1]] = graph.unary[ordered.states_in_graph]
+        yield
+        self._target = np.where(regions.source >= state_start[-1], regions.source, -1)
+        self._target[regions.input_start[:-1]] = state_start[:-1] - state_start[0] + plan.value_count
+        if self._factor_beliefs:
+            inputs = ragged.spans(regions.input_start[:-1] + 1, np.diff(ordered.terms.factor_start))
+            self._target[inputs] = graph.entry_start[ordered.factors] + plan.value_count + len(graph.unary)
+        self.tables = passes.Tables(
+            values, np.empty(regions.table_start[-1], np.float32), pattern, patterns, np.ones(count, np.float32),
+            np.empty(plan.largest_bucket + plan.largest_table), np.empty((6, plan.largest_table + 24)),
+        )  # fmt: skip
+        sums = ragged.reduce_rows(np.add, regions.weights, regions.region_start)
+        regions.weights[:] /= np.repeat(sums, np.diff(regions.region_start))
+        guess = np.repeat(1 / self.states, self.states) if marginals is None else marginals[ordered.states_in_graph]
+        guess, starts = guess + 1e-6, state_start - state_start[0]
+        for begin, end in self._chunks:
+            yield
+            passes.assume(regions, values, starts, guess, begin, end)
+
+    def forward(self, step: float = STEP) -> Pausing[float]:
+        """Move the shifts and weights, and return the bound that they then prove."""
+        weight_step = _WEIGHT_STEP * step if self.passes else 0.0
+        parts, shifted = [self.graph.constant], 0.0
+        for begin, end in self._chunks:
+            yield
+            part, size = passes.forward(
+                self.regions, self.tables, self.states, self.heat, begin, end, step, weight_step, self._least_weight
+            )
+            parts.append(part)
+            shifted += size
+        value = math.fsum(parts)
+        if value == -math.inf:
+            raise ZeroProbability
+        # A term passes through at most every addition and elimination. Shifts count as terms, once at each end.
+        roundings = 2 * len(self.regions.taker) + _ROUNDINGS * len(self.regions.arity) + len(self.graph.unary)
+        self.margin = rounding.margin(self.graph.magnitude + 8 * shifted, value, roundings)
+        bound = value + self.margin
+        # Small weights make the steps unstable, so they are allowed only as long as the bound keeps falling.
+        self._least_weight = min(max(self._least_weight * (0.87 if bound < self.bound else 2.5), 0.002), 0.05)
+        self.bound, self.passes = bound, self.passes + 1
+        return self.bound
+
+    def backward(self) -> Pausing[None]:
+        for begin, end in reversed(self._chunks):
+            yield
+            passes.backward(self.regions, self.tables, self.states, self._target, begin, end)
+        found, count = self.tables.values[self.plan.value_count :], len(self.graph.unary)
+        marginals, self.backward_passes = np.empty(count), self.passes
+        marginals[self.plan.ordered.states_in_graph] = found[:count]
+        self.beliefs = Beliefs(marginals, found[count:].copy() if self._factor_beliefs else None)
+
+    def draw(self, count: int, random: np.random.Generator | None) -> Pausing[tuple[IntRows, Floats]]:
+        """Joint states from the last forward pass's proposal q, and their log q. Without `random`, greedy ones.
+
+        No weight w(x) / q(x) passes the bound (Liu, Fisher and Ihler, 2015), but for the rounding of q.
+        """
+        columns, log_proposal = np.empty((len(self.states), count), np.int32), np.zeros(count)
+        shares, reach = np.empty(self.states.max(initial=1)), max(_INPUTS // max(count, 1), 1)
+        for end in range(len(self.states), 0, -reach):
+            yield
+            shape = (min(end, reach), count)
+            uniform = np.full(shape, -1.0) if random is None else random.random(shape)
+            passes.draw(
+                self.regions, self.tables.conditionals, self.states, end - shape[0], end, uniform, shares, columns,
+                log_proposal,
+            )  # fmt: skip
+        rows = np.empty((count, len(self.states)), np.int32)
+        rows[:, self.plan.ordered.order] = columns.T
+        return rows, log_proposal

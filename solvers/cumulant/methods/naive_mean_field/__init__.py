@@ -1,0 +1,1 @@
+"""A lower bound from independent variables, where the richer q's start."""

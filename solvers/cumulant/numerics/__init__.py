@@ -1,0 +1,1 @@
+"""Compiled loops, packed arrays and rounding: tools that know nothing of graphical models."""

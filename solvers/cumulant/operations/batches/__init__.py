@@ -1,0 +1,1 @@
+"""A batch's cases and results."""

@@ -1,0 +1,151 @@
+"""The cases of a batch, from a list or from a table, as rows of log-likelihoods."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulant.errors import CumulantError, InvalidRequest, TooLarge
+from cumulant.model import fields
+from cumulant.model.evidence import log_likelihoods, state_position
+from cumulant.model.model import Model
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import FloatRows, Floats
+
+MAX_CASES = 1_000_000
+_CASE_FIELDS = frozenset({"id", "evidence", "likelihoods", "beta"})
+_PLAIN_STATES = frozenset({str, int})
+
+
+class Cases:
+    """A fault in one case goes into `faults`, and harms no other. `shared` is evidence that every case has."""
+
+    def __init__(self, model: Model, count: int, shared: Floats | None, path: str) -> None:
+        if count > MAX_CASES:
+            raise TooLarge(f"{path}: there are {count:,} cases, and the limit is {MAX_CASES:,}. Send several batches.")
+        self.count, self.path = count, path
+        self.ids: list[Any] = [None] * count
+        self.betas: dict[int, Any] = {}  # of the cases that have their own
+        self.faults: dict[int, CumulantError] = {}
+        self._model, self._shared = model, shared
+
+    def evidence(self, chosen: list[int]) -> FloatRows:
+        """A row for each of the `chosen`. Reading one may add to `faults`."""
+        graph = self._model.graph
+        rows = np.zeros((len(chosen), len(graph.unary)))
+        row_of, variables, states = self._read(chosen, rows)
+        first = row_of * len(graph.unary) + graph.state_start[variables]
+        rows.ravel()[ragged.spans(first, graph.states[variables])] = -np.inf
+        rows.ravel()[first + states] = 0
+        return rows if self._shared is None else rows + self._shared
+
+    def _read(self, chosen: list[int], rows: FloatRows) -> tuple[NDArray, NDArray, NDArray]:
+        """The row, variable and state of each plain observation. Any other evidence is written into `rows`."""
+        raise NotImplementedError
+
+
+class ListedCases(Cases):
+    def __init__(self, model: Model, cases: Any, shared: Floats | None) -> None:
+        if not fields.is_sequence(cases):
+            raise InvalidRequest("cases: must be a list of objects with id, evidence, likelihoods and beta.")
+        super().__init__(model, len(cases), shared, "cases")
+        self._cases, self._slots = cases, _Slots(model)
+        for index, case in enumerate(cases):
+            try:
+                self._check(index, case)
+            except InvalidRequest as error:
+                self.faults[index] = error
+
+    def _check(self, index: int, case: Any) -> None:
+        if not isinstance(case, dict | Mapping):
+            raise InvalidRequest(f"cases[{index}]: must be an object, not {fields.shown(case)}.")
+        name = case.get("id")
+        if not (name is None or isinstance(name, str) or (type(name) is int and abs(name) < 2**63)):
+            raise InvalidRequest(f"cases[{index}].id: must be a string or an integer, not {fields.shown(name)}.")
+        self.ids[index] = name
+        if not case.keys() <= _CASE_FIELDS:
+            unknown = str(next(key for key in case if key not in _CASE_FIELDS))[:80]
+            raise InvalidRequest(
+                f"cases[{index}].{unknown}: unknown field. The fields are id, evidence, likelihoods, beta."
+            )
+        for field in ("evidence", "likelihoods"):
+            if not isinstance(case.get(field), dict | None | Mapping):
+                raise InvalidRequest(f"cases[{index}].{field}: must be an object with a member for each variable.")
+        beta = case.get("beta")
+        if beta is not None:
+            if isinstance(beta, bool) or not isinstance(beta, int | float):
+                raise InvalidRequest(f"cases[{index}].beta: must be a finite number.")
+            self.betas[index] = beta
+
+    def _read(self, chosen: list[int], rows: FloatRows) -> tuple[NDArray, NDArray, NDArray]:
+        slots: list[int] = []
+        counts = [0] * len(chosen)
+        for row, index in enumerate(chosen):
+            case = self._cases[index]
+            evidence, likelihoods = case.get("evidence") or {}, case.get("likelihoods")
+            # True equals 1 as a key, so the types are checked first.
+            if not likelihoods and _PLAIN_STATES.issuperset(map(type, evidence.values())):
+                found = list(map(self._slots.__getitem__, evidence.items()))
+                if -1 not in found:
+                    slots += found
+                    counts[row] = len(found)
+                    continue
+            try:
+                rows[row] = log_likelihoods(self._model, evidence, likelihoods, f"cases[{index}].")
+            except InvalidRequest as error:
+                self.faults[index] = error
+        start, observed = self._model.graph.state_start, np.array(slots, np.int64)
+        variables = self._slots.variable_of[observed]
+        return np.repeat(np.arange(len(chosen)), counts), variables, observed - start[variables]
+
+
+class _Slots(dict[tuple[str, Any], int]):
+    """Where each (variable, state) is in `unary`, or -1 if it is nowhere. Each is looked up once."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.variable_of = ragged.row_of(model.graph.state_start)
+
+    def __missing__(self, item: tuple[str, Any]) -> int:
+        names = self._model.names
+        try:
+            variable = names.resolve(item[0], "")
+            self[item] = int(self._model.graph.state_start[variable]) + state_position(names, variable, item[1], "")
+        except InvalidRequest:
+            self[item] = -1
+        return self[item]
+
+
+class TabledCases(Cases):
+    def __init__(self, model: Model, data: Any, shared: Floats | None) -> None:
+        if not isinstance(data, Mapping) or data.keys() != {"variables", "rows"}:
+            raise InvalidRequest("data: must be an object with variables and rows.")
+        self._variables = model.names.resolve_all(data["variables"], "data.variables")
+        self._rows = data["rows"]
+        if not fields.is_sequence(self._rows):
+            raise InvalidRequest("data.rows: must be a list of rows of states' positions.")
+        super().__init__(model, len(self._rows), shared, "data.rows")
+
+    def _read(self, chosen: list[int], rows: FloatRows) -> tuple[NDArray, NDArray, NDArray]:
+        given = self._rows[chosen] if isinstance(self._rows, np.ndarray) else [self._rows[index] for index in chosen]
+        try:
+            table = self._checked(given, "data.rows", (len(chosen), len(self._variables)))
+        except InvalidRequest:
+            table = np.full((len(chosen), len(self._variables)), -1)
+            for row, index in enumerate(chosen):
+                try:
+                    table[row] = self._checked(given[row], f"data.rows[{index}]", (len(self._variables),))
+                except InvalidRequest as error:
+                    self.faults[index] = error
+        row_of, column = np.nonzero(table >= 0)
+        return row_of, self._variables[column], table[row_of, column]
+
+    def _checked(self, given: Any, path: str, shape: tuple[int, ...]) -> NDArray[np.int64]:
+        values = fields.numbers(given, path, InvalidRequest)
+        if values.shape != shape:
+            raise InvalidRequest(f"{path}: must have {shape[-1]} numbers, one for each of data.variables.")
+        wrong = (values < -1) | (values >= self._model.graph.states[self._variables]) | (values != np.floor(values))
+        rule = "must be the position of one of the variable's states, or -1 for unobserved"
+        fields.refuse(wrong, values, path, rule, InvalidRequest)
+        return values.astype(np.int64)

@@ -1,0 +1,114 @@
+"""A batch's results, kept as rows of numbers where the circuit gave them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+
+from cumulant.errors import CumulantError
+from cumulant.numerics.kernels import FloatRows
+from cumulant.operations.batches.compiled_cases import CompiledCases
+from cumulant.operations.outputs.asked import InferResult
+from cumulant.operations.outputs.belief_table import fill
+from cumulant.operations.outputs.results import as_dict, optional
+from cumulant.solving.diagnostics import Diagnostics
+
+_NOT_ATTEMPTED = {
+    "code": "not_attempted",
+    "detail": "The batch ended before this case. Send it again, or raise budget.seconds.",
+}
+_END_OF_CASE = b"\2"  # like a template's gaps, never in JSON
+_NUMBERS_AT_ONCE = 20_000  # their text stays in the processor's cache
+
+
+@dataclass
+class CaseResult(InferResult):
+    id: str | int | None = optional()
+    problem: None = optional()
+
+
+@dataclass
+class CaseProblem:
+    problem: dict[str, Any]  # "code" and "detail", as in a problem document
+    id: str | int | None = optional()
+
+
+@dataclass
+class Counts:
+    exact: int
+    approximate: int
+    failed: int
+    not_attempted: int
+
+
+class CaseResults(Sequence[CaseResult | CaseProblem]):
+    """In the order of the cases. `problem` is None for each that was answered."""
+
+    def __init__(self, ids: list[Any], compiled: CompiledCases) -> None:
+        self._ids, self._compiled = ids, compiled
+        self._rows = np.empty((0, compiled.width))
+        self._has_row = np.zeros(len(ids), np.bool_)
+        self._others: dict[int, CaseResult | CaseProblem] = {}
+        self._row_seconds = 0.0
+        self._seconds_each: float | None = None
+
+    def add_rows(self, cases: np.ndarray, rows: FloatRows, seconds: float) -> None:
+        if not len(self._rows):
+            self._rows = np.empty((len(self._ids), self._compiled.width))
+        self._rows[cases], self._has_row[cases] = rows, True
+        self._row_seconds += seconds
+
+    def add_result(self, case: int, result: InferResult) -> None:
+        self._others[case] = CaseResult(**vars(result), id=self._ids[case])
+
+    def add_problem(self, case: int, error: CumulantError) -> None:
+        self._others[case] = CaseProblem(error.extra | {"code": error.code, "detail": error.detail}, self._ids[case])
+
+    def counts(self, outputs: set[str]) -> Counts:
+        """A case is exact if all of `outputs` are."""
+        answered = [other for other in self._others.values() if isinstance(other, CaseResult)]
+        exact = sum(outputs.issubset(result.diagnostics.exact_outputs) for result in answered)
+        rows, others = int(self._has_row.sum()), len(self._others)
+        return Counts(rows + exact, len(answered) - exact, others - len(answered), len(self) - rows - others)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, index: Any) -> Any:
+        case = range(len(self))[index]
+        if isinstance(case, range):
+            return [self[each] for each in case]
+        if self._has_row[case]:
+            found = self._compiled.fields(self._rows[case])
+            return CaseResult(diagnostics=self._row_diagnostics(), id=self._ids[case], **found)
+        return self._others.get(case) or CaseProblem(dict(_NOT_ATTEMPTED), self._ids[case])
+
+    def __repr__(self) -> str:
+        return f"<CaseResults of {len(self)} cases>"
+
+    def json(self) -> bytes:
+        bodies = [orjson.dumps({"problem": _NOT_ATTEMPTED})] * len(self)
+        cases = np.flatnonzero(self._has_row)
+        if len(cases):
+            shape = self._compiled.template() | {"diagnostics": as_dict(self._row_diagnostics())}
+            template, step = orjson.dumps(shape) + _END_OF_CASE, _NUMBERS_AT_ONCE // self._compiled.width + 1
+            for some in np.split(cases, range(step, len(cases), step)):
+                written = fill(template, self._rows[some], len(some)).split(_END_OF_CASE)
+                for case, body in zip(some.tolist(), written, strict=False):
+                    bodies[case] = body
+        for case, name in enumerate(self._ids):
+            if case in self._others:
+                bodies[case] = orjson.dumps(as_dict(self._others[case]), option=orjson.OPT_SERIALIZE_NUMPY)
+            elif name is not None:
+                bodies[case] = b'{"id":%b,%b' % (orjson.dumps(name), bodies[case][1:])
+        bodies = bodies or [b""]
+        bodies[0] = b"[" + bodies[0]
+        bodies[-1] += b"]"
+        return b",".join(bodies)
+
+    def _row_diagnostics(self) -> Diagnostics:
+        if self._seconds_each is None:
+            self._seconds_each = float(f"{self._row_seconds / self._has_row.sum():.2g}")
+        return Diagnostics("exact", list(self._compiled.outputs), self._seconds_each, [], [])

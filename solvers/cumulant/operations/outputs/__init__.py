@@ -1,0 +1,1 @@
+"""What `infer` can be asked for, and how each output is made and written."""

@@ -1,0 +1,1 @@
+"""A request's fields, checked and turned into questions for the solvers."""

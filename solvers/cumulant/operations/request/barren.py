@@ -1,0 +1,111 @@
+"""The part of a model that a question about a few variables needs.
+
+A leaf is barren if summing it out of its only factor leaves a constant, as an unobserved child does in a Bayesian
+network. Dropping it can make its parents barren too.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cumulant.exact.planning.orders import greedy_steps
+from cumulant.exact.simplify.reduction import FILE_ROUNDING
+from cumulant.model.conditioning import Conditioned
+from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints, Longs
+from cumulant.numerics.rounding import EPSILON
+from cumulant.solving.driver import Driver
+from cumulant.solving.pausing import finish, while_patient
+
+_OWN_ROUNDING = 1e-13
+_QUICK_BITS = 28  # of a table, up to which a sum is quick enough to take the tables exactly as written
+_FEW_VARIABLES = 30
+_ROUNDS = 200  # a deeper network keeps its upper part, which is never wrong
+_BYTES_PER_ENTRY, _SECONDS_PER_ENTRY = 64, 1e-7
+
+_is_wide: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Trimmed(Conditioned):
+    """Its source stands in for a graph whose log-weights, with the barren variables summed out, are within `slack`."""
+
+    slack: float = 0.0
+
+    def margin(self, value: float) -> float:
+        return super().margin(value) + self.slack
+
+
+def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: Driver) -> tuple[Graph, float]:
+    """The graph without the barren variables' factors, and its slack. Those variables are left with one state."""
+    entries, count = int(graph.entry_start[-1]), graph.variable_count
+    affordable = min(driver.allowance().memory / _BYTES_PER_ENTRY, driver.seconds_left() / 4 / _SECONDS_PER_ENTRY)
+    if count <= _FEW_VARIABLES or entries > affordable:
+        return graph, 0.0
+    degree = np.bincount(graph.scopes, minlength=count)
+    informed = graph.unary != 0 if evidence is None else (graph.unary != 0) | (evidence != 0)
+    free = ~ragged.reduce_rows(np.logical_or, informed, graph.state_start)
+    free[needed] = False
+    leaves = np.flatnonzero(free & (degree == 1))
+    if not len(leaves):
+        return graph, 0.0
+
+    tolerance = FILE_ROUNDING if _too_wide(graph, driver) else _OWN_ROUNDING
+    slot_sum = np.zeros(count, np.int64)  # of the places in `scopes` that are left: a leaf's only one
+    np.add.at(slot_sum, graph.scopes, np.arange(len(graph.scopes)))
+    kept, dropped = np.ones(graph.factor_count, np.bool_), np.zeros(count, np.bool_)
+    constants, slack = [graph.constant], 0.0
+    for _ in range(_ROUNDS):
+        factors = np.searchsorted(graph.scope_start, slot_sum[leaves], "right") - 1
+        low, high = _row_sums(graph, factors, slot_sum[leaves])
+        barren = np.flatnonzero((low > -np.inf) & (high <= low + tolerance))
+        barren = barren[np.unique(factors[barren], return_index=True)[1]]  # a factor goes with only one of its leaves
+        if not len(barren):
+            break
+        leaves, factors, low, high = leaves[barren], factors[barren], low[barren], high[barren]
+        kept[factors], dropped[leaves] = False, True
+        constants.append(math.fsum((low + high) / 2))
+        rounding = 2 * EPSILON * (graph.states[leaves] + 8) * (2 + np.abs(high))
+        slack += float(((high - low) / 2 + rounding).sum())
+        slots = ragged.positions(graph.scope_start, factors)
+        np.subtract.at(degree, graph.scopes[slots], 1)
+        np.subtract.at(slot_sum, graph.scopes[slots], slots)
+        touched = np.unique(graph.scopes[slots])
+        leaves = touched[free[touched] & (degree[touched] == 1)]
+    if kept.all():
+        return graph, 0.0
+    ruled_out = np.repeat(dropped, graph.states)
+    ruled_out[graph.state_start[:-1]] = False
+    rest = graph.with_factors(np.flatnonzero(kept))
+    return replace(rest, unary=np.where(ruled_out, -np.inf, graph.unary), constant=math.fsum(constants)), slack
+
+
+def _too_wide(graph: Graph, driver: Driver) -> bool:
+    if graph not in _is_wide:
+        allowance = driver.allowance(0.1)
+        ordering = greedy_steps(graph, _QUICK_BITS, memory=allowance.memory)
+        order = finish(while_patient(ordering, lambda: allowance.seconds_left() > 0 and not driver.interruption()))
+        if order is None and (allowance.seconds_left() <= 0 or driver.interruption()):
+            return True
+        _is_wide[graph] = order is None
+    return _is_wide[graph]
+
+
+def _row_sums(graph: Graph, factors: Longs, slots: Longs) -> tuple[Floats, Floats]:
+    """The least and greatest log-sum of each factor over the variable at its slot."""
+    chosen = graph.with_factors(factors)
+    start, states = chosen.entry_start, graph.states[graph.scopes[slots]]
+    later = graph.scope_start[factors + 1] - slots - 1
+    later_states = graph.states[graph.scopes[ragged.spans(slots + 1, later)]].astype(np.int64)
+    strides = ragged.reduce_rows(np.multiply, later_states, ragged.starts(later), 1)
+    owner, row_start = ragged.row_of(start), ragged.starts(np.diff(start) // states)
+    within, stride = np.arange(start[-1]) - start[owner], strides[owner]
+    rows = row_start[owner] + within // (stride * states[owner]) * stride + within % stride
+    peaks = np.nan_to_num(chosen.peaks, neginf=0.0)
+    sums = np.bincount(rows, np.exp(chosen.entries() - peaks[owner]), row_start[-1])
+    with np.errstate(divide="ignore"):
+        low, high = (np.log(ragged.reduce_rows(end, sums, row_start)) + peaks for end in (np.minimum, np.maximum))
+    return low, high

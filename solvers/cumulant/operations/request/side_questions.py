@@ -1,0 +1,44 @@
+"""Questions that an operation asks along the way, which stay out of its own runs and progress."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cumulant.model.graph import Graph
+from cumulant.numerics.kernels import Floats
+from cumulant.solving.bracket import Bracket
+from cumulant.solving.budget import Budget, Control
+from cumulant.solving.driver import Driver
+
+_SECONDS_PER_NUMBER = 1.5e-7  # of a graph's scopes and states
+_MOMENT = 0.05  # seconds
+
+
+def setup_seconds(graph: Graph) -> float:
+    """About how long a question takes to reach its first pause."""
+    return _SECONDS_PER_NUMBER * (len(graph.scopes) + len(graph.unary))
+
+
+def has_time(driver: Driver, graph: Graph, *, once: bool = False) -> bool:
+    """Whether another question to the graph can be begun. One that is asked only `once` may end a moment late."""
+    return driver.seconds_left() + once * _MOMENT > setup_seconds(graph) and not driver.control.cancelled()
+
+
+def side_driver(driver: Driver, share: float = 1.0, gap: float = 0.0, memory: float = 1.0) -> Driver:
+    """A driver of its own, with a share of the time that `driver` has left, and a share of its `memory`."""
+    budget = Budget(max(share * driver.seconds_left(), 1e-6), memory * driver.budget.memory_mb, gap)
+    return Driver(budget, Control(driver.control.threads, driver.control.cancelled))
+
+
+def observing(graph: Graph, evidence: Floats | None, variables: list[int], states: list[int]) -> Floats:
+    """The evidence, with these variables in these states as well."""
+    result = np.zeros(len(graph.unary)) if evidence is None else evidence.copy()
+    for variable, state in zip(variables, states, strict=True):
+        row = result[graph.state_start[variable] : graph.state_start[variable + 1]]
+        row[:state] = row[state + 1 :] = -np.inf
+    return result
+
+
+def intersection(bracket: Bracket, lower: float = -math.inf, upper: float = math.inf) -> Bracket:
+    return replace(bracket, lower=max(bracket.lower, lower), upper=min(bracket.upper, upper))

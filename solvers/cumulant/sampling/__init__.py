@@ -1,0 +1,1 @@
+"""Monte Carlo on graphs that are too wide to sum."""

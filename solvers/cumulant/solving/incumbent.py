@@ -1,0 +1,65 @@
+"""The best joint state found so far, which takes the better parts of each one that it is offered."""
+
+import math
+
+import numpy as np
+
+from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats, Ints, Longs
+from cumulant.numerics.rounding import EPSILON
+
+FORBIDDING = 1e15  # a log-weight below minus this is a user's way to say "impossible"
+_IMPOSSIBLE = -1e250  # for comparing two states that both break something
+
+
+class Incumbent:
+    def __init__(self, graph: Graph, state: Ints) -> None:
+        self.graph = graph
+        self.strides = np.ones(len(graph.scopes), np.int32)
+        for axis in range(int(graph.arity.max(initial=0)) - 2, -1, -1):
+            slots = graph.scope_start[:-1][graph.arity > axis + 1] + axis
+            self.strides[slots] = self.strides[slots + 1] * graph.states[graph.scopes[slots + 1]]
+        self._take(state, *self._terms(state))
+
+    def entries(self, state: Ints) -> Longs:
+        """Where each factor's log-weight for this joint state is in `tables`."""
+        graph = self.graph
+        within = ragged.reduce_rows(np.add, state[graph.scopes] * self.strides, graph.scope_start)
+        return graph.table_start[graph.table_of] + within
+
+    def offer(self, other: Ints) -> None:
+        """The variables where two states differ fall into groups that share no factor. Each takes its better side."""
+        from scipy.sparse import coo_array, csgraph
+
+        graph, differs = self.graph, other != self.state
+        if not differs.any():
+            return
+        unary, factors = self._terms(other)
+        slots = np.flatnonzero(differs[graph.scopes])
+        owners, variables = np.searchsorted(graph.scope_start, slots, "right") - 1, graph.scopes[slots]
+        joined = np.flatnonzero(owners[1:] == owners[:-1])
+        links = coo_array(
+            (np.ones(len(joined), np.bool_), (variables[joined], variables[joined + 1])), (len(other),) * 2
+        )
+        count, group = csgraph.connected_components(links, directed=False)
+        first = np.diff(owners, prepend=-1) > 0
+        touched, their_group = owners[first], group[variables[first]]
+        change = np.maximum(factors[touched], _IMPOSSIBLE) - np.maximum(self._factors[touched], _IMPOSSIBLE)
+        better = np.bincount(group, unary - self._unary, count) + np.bincount(their_group, change, count) >= 0
+        merged = self._factors.copy()
+        merged[touched] = np.where(better[their_group], factors[touched], merged[touched])
+        candidate = np.where(better[group], other, self.state), np.where(better[group], unary, self._unary), merged
+        if candidate[1].sum() + merged.sum() + graph.constant >= self.value:
+            self._take(*candidate)
+
+    def _terms(self, state: Ints) -> tuple[Floats, Floats]:
+        graph = self.graph
+        return graph.unary[graph.state_start[:-1] + state], graph.weights * graph.tables[self.entries(state)]
+
+    def _take(self, state: Ints, unary: Floats, factors: Floats) -> None:
+        self.state, self._unary, self._factors = state, unary, factors
+        self.value = float(unary.sum() + factors.sum() + self.graph.constant)
+        size = float(np.abs(unary).sum() + np.abs(factors).sum() + abs(self.graph.constant))
+        # NumPy adds in pairs, so a term passes through fewer than 64 additions.
+        self.margin = 70 * EPSILON * size if self.value > -math.inf else 0.0

@@ -1,0 +1,95 @@
+"""Breadth-first search: connected components, and orders that sweep across a lattice whatever its numbering."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cumulant.model.graph import Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
+
+
+def search(graph: Graph, sources: Ints) -> tuple[Ints, Ints]:
+    """Each variable's component, and its distance from the first of `sources` in that component."""
+    component, distance, queue = np.full((3, graph.variable_count), -1, np.int32)
+    incidence, seen = graph.incidence, np.zeros(graph.factor_count, np.bool_)
+    _search(
+        graph.scope_start, graph.scopes, incidence.start, incidence.factors, sources.astype(np.int32), seen, queue,
+        component, distance,
+    )  # fmt: skip
+    return component, distance
+
+
+def components(graph: Graph) -> Ints:
+    return search(graph, np.arange(graph.variable_count, dtype=np.int32))[0]
+
+
+@kernel
+def _search(
+    scope_start: Longs, scopes: Ints, incident_start: Longs, incident: Ints, sources: Ints, seen: Out[Bools],
+    queue: Out[Ints], component: Out[Ints], distance: Out[Ints],
+) -> None:  # fmt: skip
+    found = head = tail = 0
+    for source in sources:
+        if component[source] >= 0:
+            continue
+        component[source], distance[source], queue[tail] = found, 0, source
+        tail += 1
+        while head < tail:
+            variable = queue[head]
+            head += 1
+            for position in range(incident_start[variable], incident_start[variable + 1]):
+                factor = incident[position]
+                if not seen[factor]:
+                    seen[factor] = True
+                    for slot in range(scope_start[factor], scope_start[factor + 1]):
+                        other = scopes[slot]
+                        if component[other] < 0:
+                            component[other], distance[other], queue[tail] = found, distance[variable] + 1, other
+                            tail += 1
+        found += 1
+
+
+def sweep_orders(graph: Graph, first: Ints) -> Iterator[Ints]:
+    """Orders that take `first` and then move a front across each component. They use distances from its corners."""
+    count = graph.variable_count
+    rest = np.ones(count, np.bool_)
+    rest[first] = False
+    variables = np.flatnonzero(rest).astype(np.int32)
+    component, distance = search(graph, variables)
+    degree = np.diff(graph.incidence.start)[variables]
+    component = component[variables]
+
+    def from_the_most(score: Ints) -> Ints:
+        """Distances from the variable of highest score in each component; of least degree among equals."""
+        key = score.astype(np.int64) * 64 - np.minimum(degree, 63)
+        best = np.full(component.max(initial=0) + 1, np.iinfo(np.int64).min)
+        np.maximum.at(best, component, key)
+        return search(graph, variables[key == best[component]])[1][variables]
+
+    def by(major: Ints, minor: Ints) -> Ints:
+        return np.concatenate([first, variables[np.lexsort((minor, major, component))]])
+
+    start = from_the_most(distance[variables])
+    end = from_the_most(start)
+    middle = from_the_most(-(start + end) - 2 * np.abs(start - end))
+    side = from_the_most(middle - 2 * np.abs(start - end))
+    yield by(start, side)
+    other_side = from_the_most(side)
+    yield by(start - end, side - other_side)
+    yield by(start - side, start - other_side)
+    yield by(start - other_side, start - side)
+
+
+def front_bits(graph: Graph, order: Ints, peeled: int = 0) -> Floats:
+    """For each step, log₂ of the joint states of the variables left that touch one gone. No clique is larger.
+
+    The first `peeled` steps join no variables, so they add nothing to the front and are left out.
+    """
+    rank = np.empty(graph.variable_count, np.int32)
+    rank[order] = np.arange(len(order))
+    reached, ranks = rank.copy(), rank[graph.scopes]
+    earliest = ragged.reduce_rows(np.minimum, np.where(ranks < peeled, len(order), ranks), graph.scope_start)
+    np.minimum.at(reached, graph.scopes, np.repeat(earliest, graph.arity))
+    bits = np.log2(graph.states)
+    return (np.cumsum(np.bincount(reached, bits, len(order)) - bits[order], dtype=np.float64) + bits[order])[peeled:]

@@ -1,1 +1,0 @@
-"""Upper bounds on log Z, from tractable pieces."""
