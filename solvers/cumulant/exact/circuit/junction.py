@@ -62,9 +62,8 @@ class Junction:
         entry_start = ragged.starts(message_sizes * graph.states[plan.order])
         reads = np.empty(np.diff(entry_start) @ np.diff(input_start[1:]), np.int32)
         junction_kernels.list_reads(
-            graph.states, plan.order, plan.separator_start, plan.separators, input_start[1:], inputs, table_start,
-            scope_start, scopes, np.zeros(count, np.int64), reads,
-        )  # fmt: skip
+            graph.states, plan.order, input_start[1:], inputs, table_start, scope_start, scopes, reads
+        )
         self.cost = Cost.of(plan)
         self.layout = (entry_start, message_start, input_start[1:], reads)
         self.slots, self.size = int(message_start[0]), int(message_start[-1])

@@ -7,29 +7,26 @@ Clique c has the entries `entry_start[c]:entry_start[c + 1]`, with its own varia
 import numpy as np
 
 from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs, Out, kernel, vector_kernel
+from cumulant.numerics.subtables import align, span
 
 
 @kernel
 def list_reads(
-    states: Ints, order: Ints, separator_start: Longs, separators: Ints, input_start: Longs, inputs: Ints,
-    table_start: Longs, scope_start: Longs, scopes: Ints, strides: Out[Longs], reads: Out[Ints],
+    states: Ints, order: Ints, input_start: Longs, inputs: Ints, table_start: Longs, scope_start: Longs, scopes: Ints,
+    reads: Out[Ints],
 ) -> None:  # fmt: skip
-    begin = 0
-    for clique in range(len(order)):
-        count, size = input_start[clique + 1] - input_start[clique], 1
+    """The tables are the unary terms, the factors, and then each clique's message."""
+    strides, begin = np.zeros(len(states), np.int32), 0
+    for clique, v in enumerate(order):
+        count, message = input_start[clique + 1] - input_start[clique], len(table_start) - 1 - len(order) + clique
+        index = np.empty(table_start[message + 1] - table_start[message], np.int32)
         for k in range(count):
-            table, stride = inputs[input_start[clique] + k], 1
-            for slot in range(scope_start[table + 1] - 1, scope_start[table] - 1, -1):
-                strides[scopes[slot]] = stride
-                stride *= states[scopes[slot]]
-            reads[begin + k], size = table_start[table], 1
-            for axis in range(separator_start[clique + 1], separator_start[clique] - 1, -1):
-                variable = order[clique] if axis == separator_start[clique + 1] else separators[axis]
-                for entry in range(size, size * states[variable]):
-                    reads[begin + entry * count + k] = reads[begin + (entry - size) * count + k] + strides[variable]
-                size *= states[variable]
-                strides[variable] = 0
-        begin += size * count
+            table = inputs[input_start[clique] + k]
+            stride = align(span(scope_start, table), span(scope_start, message), v, states, scopes, strides, index)
+            for i in range(len(index)):
+                for state in range(states[v]):
+                    reads[begin + (i * states[v] + state) * count + k] = table_start[table] + index[i] + state * stride
+        begin += len(index) * states[v] * count
 
 
 @kernel

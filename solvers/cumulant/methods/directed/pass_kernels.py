@@ -5,32 +5,11 @@ import math
 import numpy as np
 
 from cumulant.methods.directed.planning_kernels import Layout
-from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, inner, vector_kernel
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, vector_kernel
+from cumulant.numerics.subtables import align, span
 
 _NEGLIGIBLE = -69.0  # a conditional below e^this is 0, which keeps marginals out of the slow subnormal range
 _TRACE = 1e-100  # added to marginals, so that parents' states of no mass still get a sensible conditional
-
-
-@inner
-def _align(
-    source: int, table: int, v: int, states: Ints, scope_start: Longs, scopes: Ints, strides: Ints, index: Ints
-) -> int:
-    """Set `index` to where each entry of `table` lies in `source`, with x_v = 0. Returns v's stride there."""
-    stride = 1
-    for k in range(scope_start[source + 1] - 1, scope_start[source] - 1, -1):
-        strides[scopes[k]] = stride
-        stride *= states[scopes[k]]
-    index[0], size = 0, 1
-    for k in range(scope_start[table + 1] - 1, scope_start[table] - 1, -1):
-        for state in range(1, states[scopes[k]]):
-            shift, copy = state * strides[scopes[k]], state * size
-            for i in range(size):
-                index[np.uint64(copy + i)] = index[np.uint64(i)] + shift
-        size *= states[scopes[k]]
-    stride = strides[v]
-    for k in range(scope_start[source], scope_start[source + 1]):
-        strides[scopes[k]] = 0
-    return stride
 
 
 @vector_kernel
@@ -58,7 +37,7 @@ def improve(
                     sums[at(base + i)] = 0.0
             source = first_input[table]
             while source >= 0:
-                stride = _align(source, table, v, states, scope_start, scopes, strides, index)
+                stride = align(span(scope_start, source), span(scope_start, table), v, states, scopes, strides, index)
                 for a in range(labels):
                     start, row = entry_start[source] + a * stride, base + a * size
                     for i in range(size):
@@ -137,7 +116,7 @@ def marginalise(
                 marginals[state_start[v] + a] = total
             source = first_input[table]
             while source >= 0:
-                stride = _align(source, table, v, states, scope_start, scopes, strides, index)
+                stride = align(span(scope_start, source), span(scope_start, table), v, states, scopes, strides, index)
                 for i in range(entry_start[source], entry_start[source + 1]):
                     entries[at(i)] = 0.0
                 for a in range(labels):
