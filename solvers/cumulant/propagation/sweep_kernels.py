@@ -7,42 +7,10 @@ import math
 
 import numpy as np
 
+from cumulant.numerics.elementary import exp, log, twice_atanh
 from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Out, inner, kernel, vector_kernel
 
 SMALLEST = 1e-290  # added to a sum that may have underflowed: more than all that it can have lost
-_LOG_2 = math.log(2)
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12))
-_ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(12))
-_ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
-
-
-@inner
-def _series(c: tuple[float, ...], x: float) -> float:
-    """Twelve terms by Estrin's scheme, which has a shorter chain of dependent steps than Horner's."""
-    square = x * x
-    fourth = square * square
-    low = c[0] + c[1] * x + (c[2] + c[3] * x) * square
-    middle = c[4] + c[5] * x + (c[6] + c[7] * x) * square
-    high = c[8] + c[9] * x + (c[10] + c[11] * x) * square
-    return low + (middle + high * fourth) * fourth
-
-
-@inner
-def _exp(x: float) -> float:
-    """exp(x) to 13 digits for -700 <= x <= 0. A call to the C library's would keep a loop from being vectorised."""
-    x = x if x > -700.0 else -700.0
-    power = np.floor(x * (1 / _LOG_2) + 0.5)
-    bits = np.float64(power + (2.0**52 + 1023)).view(np.int64) << 52
-    return _series(_EXP_SERIES, x - power * _LOG_2) * np.int64(bits).view(np.float64)
-
-
-@inner
-def _log(x: float) -> float:
-    bits = np.float64(x).view(np.int64)
-    power = (bits - _ROOT_HALF_BITS) >> 52
-    mantissa = np.int64(bits - (power << 52)).view(np.float64)
-    z = (mantissa - 1) / (mantissa + 1)
-    return z * _series(_ATANH_SERIES, z * z) + np.int32(power) * _LOG_2
 
 
 @inner
@@ -69,9 +37,9 @@ def sweep_spins(
                 # log cosh((cavity + coupling) / 2) - log cosh((cavity - coupling) / 2), at any strength
                 aligned = abs(work[side, lane] + couplings[row, lane])
                 opposed = abs(work[side, lane] - couplings[row, lane])
-                p, q = _exp(-aligned), _exp(-opposed)
+                p, q = exp(-aligned), exp(-opposed)
                 z = (p - q) / (2 + p + q)
-                change = (aligned - opposed) / 2 + z * _series(_ATANH_SERIES, z * z) - messages[2 * row + side, lane]
+                change = (aligned - opposed) / 2 + twice_atanh(z) - messages[2 * row + side, lane]
                 work[2, lane] = _larger(abs(change), work[2, lane])
                 messages[2 * row + side, lane] += step * change
                 work[side, lane] = step * change * rho[row, lane]
@@ -97,9 +65,9 @@ def spins_log_normaliser(
         for lane in range(couplings.shape[1]):
             aligned, opposed = abs(work[0, lane] + work[1, lane]), abs(work[0, lane] - work[1, lane])
             lead = (aligned - opposed) / 2 + couplings[row, lane]
-            one, other, lesser = 1 + _exp(-aligned), 1 + _exp(-opposed), _exp(-abs(lead))
+            one, other, lesser = 1 + exp(-aligned), 1 + exp(-opposed), exp(-abs(lead))
             mass = one + lesser * other if lead > 0 else other + lesser * one
-            total += rho[row, lane] * ((aligned + opposed) / 4 + abs(lead) / 2 + _log(mass))
+            total += rho[row, lane] * ((aligned + opposed) / 4 + abs(lead) / 2 + log(mass))
     return total
 
 
@@ -253,7 +221,7 @@ def sweep_tables(
                     work[peak, lane] = _larger(work[position, lane], work[peak, lane])
             for position in range(begin, end):
                 for lane in range(lanes):
-                    work[position, lane] = _exp(work[position, lane] - work[peak, lane])
+                    work[position, lane] = exp(work[position, lane] - work[peak, lane])
             for lane in range(lanes):
                 work[shift, lane] += work[peak, lane]
             begin = end
@@ -279,7 +247,7 @@ def sweep_tables(
             for position in range(begin, end):
                 for lane in range(lanes):
                     message = work[total + position, lane] * work[peak, lane]
-                    change = _log(message) - messages[base + position, lane]
+                    change = log(message) - messages[base + position, lane]
                     size = abs(change) * (message if weighted and change < 0 else 1.0)
                     work[worst, lane] = _larger(size, work[worst, lane])
                     messages[base + position, lane] += step * change

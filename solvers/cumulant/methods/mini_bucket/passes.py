@@ -9,6 +9,7 @@ import numpy as np
 
 from cumulant.methods.mini_bucket.partition import Regions
 from cumulant.methods.mini_bucket.patterns import ONE, RUN, SCATTERED
+from cumulant.numerics.elementary import exp, log
 from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, Singles, bare_kernel, inner
 
 _RARE = 1e-40  # matching takes no conditional probability to be smaller
@@ -27,35 +28,6 @@ class Tables(NamedTuple):
     gain: Singles  # by input: a link's share of the full step
     bucket: Floats  # room for one bucket's tables
     spare: FloatRows  # six rows with room for any separator or message
-
-
-@inner
-def _exp(x: float) -> float:
-    """exp(x) for x <= 0 to a few roundings, and 0 below -700. Unlike libm's it vectorises."""
-    clipped = max(x, -700.0)
-    power = np.floor(clipped * 1.4426950408889634 + 0.5)
-    r = clipped - power * 0.6931471805599453
-    r2 = r * r
-    r4 = r2 * r2
-    low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
-    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
-    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800)) + r4 * (1 / 479001600)
-    scale = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
-    return (low + r4 * (middle + r4 * high)) * scale if x > -700.0 else 0.0
-
-
-@inner
-def _log(x: float) -> float:
-    """log(x) for a normal x > 0, to a few roundings."""
-    bits = np.float64(x).view(np.int64)
-    power = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
-    mantissa = np.int64(bits - (power << 52)).view(np.float64)
-    z = (mantissa - 1) / (mantissa + 1)
-    z2 = z * z
-    z4 = z2 * z2
-    low = (2 + z2 * (2 / 3)) + z4 * (2 / 5 + z2 * (2 / 7))
-    high = (2 / 9 + z2 * (2 / 11)) + z4 * ((2 / 13 + z2 * (2 / 15)) + z4 * (2 / 17 + z2 * (2 / 19)))
-    return z * (low + z4 * z4 * high) + np.int32(power) * 0.6931471805599453
 
 
 @inner
@@ -122,7 +94,7 @@ def _eliminate(table: Floats, weight: float, conditional: Singles, message: Floa
         other, other_conditional = table[size:], conditional[size:]
         for k in range(size):
             message[k] = max(table[k], other[k])
-            total[k] = _exp((min(table[k], other[k]) - max(message[k], -1e300)) * cold)
+            total[k] = exp((min(table[k], other[k]) - max(message[k], -1e300)) * cold)
         for k in range(size):
             likely = np.float32(message[k] > -np.inf) / np.float32(1 + total[k])
             conditional[k] = likely if table[k] > other[k] else total[k] * likely
@@ -133,7 +105,7 @@ def _eliminate(table: Floats, weight: float, conditional: Singles, message: Floa
         for begin in range(0, len(table), size):
             row, shares = table[begin:], conditional[begin:]
             for k in range(size):
-                share = _exp((row[k] - max(message[k], -1e300)) * cold)
+                share = exp((row[k] - max(message[k], -1e300)) * cold)
                 shares[k] = share
                 total[k] += share
         for begin in range(0, len(table), size):
@@ -141,7 +113,7 @@ def _eliminate(table: Floats, weight: float, conditional: Singles, message: Floa
             for k in range(size):
                 shares[k] /= np.float32(max(total[k], 1.0))
     for k in range(size):
-        message[k] += weight * _log(max(total[k], 1.0))
+        message[k] += weight * log(max(total[k], 1.0))
 
 
 @inner
@@ -179,7 +151,7 @@ def _belief(table: Floats, weight: float, parents: Floats, joint: Floats, peak: 
             total[k] += shares[k]
     for k in range(size):
         mass = parents[k] if peak[k] > -np.inf else 0.0
-        entropy += mass * _log(total[k])
+        entropy += mass * log(total[k])
         total[k] = mass / total[k]
     for begin in range(0, len(table), size):
         row, shares = table[begin:], joint[begin:]
@@ -202,7 +174,7 @@ def _log_conditional(belief: Floats, states: int, total: Floats) -> float:
     for begin in range(0, len(belief), size):
         row = belief[begin:]
         for k in range(size):
-            logarithm = _log(row[k] / total[k] + _RARE)
+            logarithm = log(row[k] / total[k] + _RARE)
             entropy -= row[k] * logarithm
             row[k] = logarithm
     return entropy
@@ -352,4 +324,4 @@ def draw(
                     left -= shares[value]
                     chosen += left >= 0
             columns[variable, sample] = chosen
-            log_proposal[sample] += _log(shares[chosen] / total)
+            log_proposal[sample] += log(shares[chosen] / total)
