@@ -18,6 +18,7 @@ from cumulant.methods.decomposition.solver import Split
 from cumulant.model import slots
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.driver import Driver
 from cumulant.solving.lbfgs import Work
@@ -29,8 +30,8 @@ Realizable = Literal["interior", "boundary", "outside", "unknown"]
 _EXACT_EVALUATIONS = 25  # what must fit in the time for the exact conjugate to be tried
 _AMPLE_EVALUATIONS = 1000
 _WIDE_EVALUATIONS = 100  # what the wide pieces are sized for
-_ENTRIES_A_SECOND = 1e8
-_BYTES_PER_SLOT, _SETUP_SECONDS = 700, 6e-7
+_ENTRIES_A_SECOND = 1 / costs.GATHERED_ENTRY
+_BYTES_PER_SLOT = 700
 
 
 @dataclass
@@ -128,7 +129,7 @@ class Search:
 
     def _dual(self, relaxation: Relaxation) -> Dual:
         self.allowance.require(_BYTES_PER_SLOT * len(relaxation.share), "the search for θ")
-        if _SETUP_SECONDS * len(relaxation.share) > max(self.allowance.seconds_left(), 0.05):
+        if 4 * costs.SET_UP_SLOT * len(relaxation.share) > max(self.allowance.seconds_left(), 0.05):
             raise TimeoutError  # making it cannot be paused
         return Dual(self.family, relaxation, self.means, self.l2)
 

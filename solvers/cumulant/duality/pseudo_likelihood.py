@@ -10,20 +10,19 @@ from cumulant.model import slots
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, LongRows
-from cumulant.solving import lbfgs
+from cumulant.solving import costs, lbfgs
 from cumulant.solving.lbfgs import Point, Work
 from cumulant.solving.steps import Allowance, Step, Steps
 
 _PAUSE = Step("pseudo_likelihood")
 _WORK_PER_STEP = 10_000_000
-_WORK_A_SECOND = 4e6  # of one evaluation, for each second of the request
 _LEAST_GAIN = 1e-3  # in the log-likelihood of all the rows together
 _RIDGE = 0.1  # rows' worth, which keeps θ finite where a variable's neighbours always give it away
 
 
 def affordable_rows(graph: Graph, allowance: Allowance) -> int:
     in_memory = allowance.memory / 8 / (16 * (graph.variable_count + graph.factor_count + 1))
-    return int(max(min(_WORK_A_SECOND * allowance.seconds_left() / _work(graph), in_memory), 1))
+    return int(max(min(4 * allowance.seconds_left() / costs.FITTED_SLOT / _work(graph), in_memory), 1))
 
 
 def _work(graph: Graph) -> int:

@@ -12,6 +12,7 @@ from cumulant.model import slots
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.solving import costs
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Allowance, Step
 
@@ -22,8 +23,8 @@ class Pieces:
     def __init__(self, split: Split, allowance: Allowance) -> None:
         self.split, self.share, self.lift, self.evaluate = split, split.share, split.lift, split.evaluate
         self.table_start = ragged.starts(np.concatenate([np.diff(slots.table_start(p.graph)) for p in split.plans]))
-        costs = [Cost.of(plan) for plan in split.plans]
-        cost = Cost(sum(cost.reads for cost in costs), sum(cost.entries for cost in costs))
+        parts = [Cost.of(plan) for plan in split.plans]
+        cost = Cost(sum(cost.reads for cost in parts), sum(cost.entries for cost in parts))
         self.lanes = cost.lanes if cost.fits(allowance.memory - 2 * split.memory, allowance.seconds_left()) else 0
         self.seconds_per_direction = cost.seconds_per_direction(cost.lanes)
 
@@ -57,7 +58,7 @@ class Tables:
         self._table = ragged.row_of(self.table_start)
         self._weights = np.concatenate([np.ones(graph.variable_count), rho])
         self.share = self._weights[self._table]
-        self.seconds_per_direction = 2e-8 * len(self.share)
+        self.seconds_per_direction = costs.SWEPT_ENTRY * len(self.share)
 
     def lift(self, logs: Floats) -> Floats:
         return logs / self.share

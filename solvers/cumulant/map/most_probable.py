@@ -16,6 +16,7 @@ from cumulant.numerics import ragged
 from cumulant.numerics.kernels import clock
 from cumulant.numerics.rounding import EPSILON
 from cumulant.sampling.annealing import Annealer
+from cumulant.solving import costs
 from cumulant.solving.incumbent import FORBIDDING, Incumbent
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import as_steps
@@ -140,7 +141,7 @@ class _Search:
         sweeps = 8.0
         while True:
             hottest = self._temperature * self._random.uniform(0.3, 1.1)
-            affordable = self._allowance.seconds_left() / (2e-8 * self._annealer.work)
+            affordable = self._allowance.seconds_left() / (costs.SWEPT_ENTRY * self._annealer.work)
             temperatures = np.geomspace(hottest, self._temperature / 10, int(max(min(sweeps, affordable), 1)))
             yield from self._settle(self._best.state.copy(), temperatures)
             sweeps = min(sweeps * (1.5 if sweeps * self._annealer.work < _ANNEALING_WORK else 1.05), 1e6)

@@ -23,6 +23,7 @@ from cumulant.operations.outputs.log_evidence import model_log_z
 from cumulant.operations.request.methods import MethodSpec
 from cumulant.operations.request.question import tempered
 from cumulant.operations.request.side_questions import side_driver
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control, Progress
 from cumulant.solving.diagnostics import Diagnostics
@@ -30,7 +31,6 @@ from cumulant.solving.driver import Driver
 
 _LEAST_SHARE = 0.05  # seconds: a case can do little with less, so later ones go without instead
 _BYTES_PER_NUMBER, _BYTES_PER_CASE = 80, 1000  # in the results and in their JSON
-_WRITING_ROW, _WRITING_RESULT = 2e-6, 6e-5  # seconds for a case, apart from its numbers
 _WORK_PER_STEP = 30_000_000  # entries of the circuit
 
 
@@ -83,7 +83,7 @@ class _Batch:
 
     def run(self) -> BatchResult:
         asked, cases, driver = self._asked, self._cases, self._driver
-        driver.reserve = min(cases.count * _WRITING_ROW / 4, driver.budget.seconds / 2)
+        driver.reserve = min(cases.count * costs.WRITTEN_ROW / 4, driver.budget.seconds / 2)
         waiting = [index for index in range(cases.count) if index not in cases.faults]
         if compiled_cases.can_answer(asked) and waiting and network_for(asked.model.graph, driver, len(waiting)):
             waiting = self._answer_together(waiting)
@@ -134,7 +134,7 @@ class _Batch:
             self._results.add_rows(indices[answered], rows[answered], driver.elapsed() - began)
             self._cases.faults.update(dict.fromkeys(indices[sound & (log_z == -np.inf)].tolist(), ZeroProbability()))
             unsafe += indices[risky].tolist()
-            self._advance(len(chosen) - int(risky.sum()), _WRITING_ROW)
+            self._advance(len(chosen) - int(risky.sum()), costs.WRITTEN_ROW)
         return unsafe
 
     def _answer_apart(self, waiting: list[int]) -> None:
@@ -157,7 +157,7 @@ class _Batch:
             self._answer_one(index, side)
             was_exact = side.stop == "exact" and index not in cases.faults
             overrun = max(0.8 * overrun, -side.seconds_left())
-            self._advance(1, _WRITING_RESULT)
+            self._advance(1, costs.WRITTEN_RESULT)
 
     def _answer_one(self, index: int, driver: Driver) -> None:
         cases, beta = self._cases, self._cases.betas.get(index, self._beta)

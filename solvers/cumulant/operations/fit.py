@@ -19,6 +19,7 @@ from cumulant.numerics.kernels import Floats, LongRows
 from cumulant.operations.request.family import AS_DOCUMENT, AS_NUMBERS, family_of, log_z_of, product
 from cumulant.operations.request.rows import read_rows
 from cumulant.operations.request.side_questions import has_time, intersection, side_driver
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
@@ -26,7 +27,6 @@ from cumulant.solving.driver import Driver
 
 _BLOCK = 500_000  # slots counted at a time
 _EXACT_SHARE, _BOUND_SHARE = 0.75, 0.45  # of the time; most of the rest brackets the likelihood of what was found
-_RIVAL_SECONDS = 1e-6  # for each slot: with less time left, the pseudo-likelihood is not tried
 _WITNESS_ROWS = 200
 _LARGEST_L2 = 1e100
 _BOUNDARY = (
@@ -99,7 +99,7 @@ def fit(
         return _Candidate(written, fitted, likelihood, penalty)
 
     rival = None
-    if not search.tractable and _RIVAL_SECONDS * len(shares) < driver.seconds_left() and not driver.interruption():
+    if not search.tractable and costs.FITTED_SLOT * len(shares) < driver.seconds_left() and not driver.interruption():
         climb, side = pseudo_likelihood.Climb(model.graph, columns, some_rows, l2, found), side_driver(driver, 0.35)
         side.solve(climb.steps())
         if not driver.interruption():

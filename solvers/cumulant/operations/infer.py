@@ -23,6 +23,7 @@ from cumulant.operations.outputs.results import factor_tables
 from cumulant.operations.request.methods import MethodSpec
 from cumulant.operations.request.question import Solved, solve_question, tempered
 from cumulant.operations.request.side_questions import has_time, side_driver
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics, Run
@@ -31,7 +32,11 @@ from cumulant.solving.driver import Driver
 __all__ = ["InferResult", "Output", "answer", "infer"]
 
 # For each slot of the model: the work on an output that comes after the solver has stopped.
-_FINISHING_SECONDS = {"certificate": 6e-7, "means": 6e-8, "entropy": 6e-8}
+_FINISHING_SECONDS = {
+    "certificate": 6 * costs.NUMPY_ENTRY,
+    "means": 3 * costs.SWEPT_ENTRY,
+    "entropy": 3 * costs.SWEPT_ENTRY,
+}
 
 
 def infer(

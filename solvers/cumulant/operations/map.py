@@ -16,14 +16,13 @@ from cumulant.model.names import Names
 from cumulant.numerics.kernels import Ints
 from cumulant.operations.outputs.belief_table import GAP, fill
 from cumulant.operations.request.methods import Method
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
 from cumulant.solving.steps import lifted
 from cumulant.structure.locality import is_scattered, localise
-
-_SECONDS_PER_VARIABLE = 4e-7  # to write its state, on a slow machine
 
 
 class Assignment(Mapping[str, str]):
@@ -81,7 +80,7 @@ def map(
     driver = Driver(budget, control)
     everything = np.arange(model.graph.variable_count, dtype=np.int32)
     variables = everything if query is None else model.names.resolve_all(query, "query")
-    driver.reserve = min(_SECONDS_PER_VARIABLE * len(variables), driver.budget.seconds / 2)
+    driver.reserve = min(4 * costs.WRITTEN_NUMBER * len(variables), driver.budget.seconds / 2)
     observed = log_likelihoods(model, evidence, likelihoods)
     conditioned = condition(model.graph, observed, memory=driver.allowance().memory)
     graph, maximised = conditioned.graph, np.isin(conditioned.variables, variables, kind="table")

@@ -15,13 +15,14 @@ from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.operations.outputs.results import optional
 from cumulant.operations.request.methods import COUNTS
 from cumulant.sampling.samplers import choose_sampler, effective_count
+from cumulant.solving import costs
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Step, Steps
 
-_BYTES_PER_NUMBER, _SECONDS_PER_NUMBER = 24, 2e-8
+_BYTES_PER_NUMBER = 24
 _NUMBERS_PER_STEP = 1_000_000
 
 
@@ -53,7 +54,7 @@ def sample(
     if numbers > MAX_ANSWER_NUMBERS:
         raise TooLarge(f"count: the samples have {numbers:,} numbers, and the limit is {MAX_ANSWER_NUMBERS:,}.")
     driver.allowance().require(_BYTES_PER_NUMBER * numbers, "the samples")
-    driver.reserve = min(_SECONDS_PER_NUMBER * numbers, driver.budget.seconds / 2)
+    driver.reserve = min(costs.SWEPT_ENTRY * numbers, driver.budget.seconds / 2)
     observed = log_likelihoods(model, evidence, likelihoods)
     conditioned = condition(model.graph, observed, memory=driver.allowance().memory)
 

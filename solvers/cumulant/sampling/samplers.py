@@ -11,6 +11,7 @@ from cumulant.methods.mini_bucket import solver as mini_bucket
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.sampling.annealing import Annealer
+from cumulant.solving import costs
 from cumulant.solving.incumbent import Incumbent
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
@@ -20,7 +21,6 @@ Sampler = Callable[[int], Pausing[tuple[IntRows, Floats]]]  # that many rows, an
 _PILOT = 24  # draws from each sampler, to choose between them
 # For each second allowed: the nanoseconds of a pass over the proposal, and the work of annealing.
 _PROPOSAL_WORK, _MOST_PROPOSAL_WORK = 1.6e7, 2e8
-_PROPOSAL_SECONDS = 3e-6  # of the smallest proposal, for each number of the graph's scopes and states
 _ANNEALING_WORK = 1.2e8
 _FEWEST_SWEEPS, _MOST_SWEEPS = 20, 1000
 _PENALTY = 12.0  # stands in for a zero until the last sweep is done
@@ -35,7 +35,7 @@ def choose_sampler(graph: Graph, count: int, random: np.random.Generator, allowa
     sweeps = int(np.clip(_ANNEALING_WORK * seconds / (annealer.work * (count + _PILOT)), 1, _MOST_SWEEPS))
     annealed = partial(annealer.weighted_draws, sweeps=sweeps, random=random)
     yield
-    if _PROPOSAL_SECONDS * (len(graph.scopes) + len(graph.unary)) > seconds:
+    if 2 * costs.PLANNED_SLOT * (len(graph.scopes) + len(graph.unary)) > seconds:
         return annealed
     with suppress(BudgetTooSmall):
         work = min(_PROPOSAL_WORK * seconds, _MOST_PROPOSAL_WORK)

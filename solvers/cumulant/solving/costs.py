@@ -1,4 +1,7 @@
-"""How long products take."""
+"""The cost model: how long the machine takes over each kind of work.
+
+These figures only decide what to try and how much time to keep back. No proof depends on them.
+"""
 
 import functools
 import time
@@ -8,7 +11,21 @@ from numpy.typing import NDArray
 
 from cumulant.model.graph import Graph
 
-# In units of about a nanosecond. `unit_seconds` measures the unit on this machine.
+# In seconds, on a modest core.
+BLAS_PRODUCT = 2e-11  # a multiplication in dense linear algebra
+GATHERED_ENTRY = 1e-8  # an entry reached through an index
+SWEPT_ENTRY = 2e-8  # an entry in one sweep of a kernel that takes its exponential
+NUMPY_ENTRY = 1e-7  # an entry through a chain of NumPy operations
+SORTED_ITEM = 3e-7  # an item sorted and grouped with its equals
+PYTHON_ITEM = 4e-6  # an item that needs Python objects of its own, such as a clause or a named factor
+SET_UP_SLOT = 1.5e-7  # a state or a place in a scope, before a solver's first step
+FITTED_SLOT = 1e-6  # the same, through all the iterations of a simple fit
+PLANNED_SLOT = 1.5e-6  # the same, while a bound's regions are chosen
+CIRCUIT_VARIABLE, CIRCUIT_ENTRY = 6e-5, 3e-8  # to compile a circuit
+WRITTEN_NUMBER = 1e-7  # a number written as JSON
+WRITTEN_ROW, WRITTEN_RESULT = 2e-6, 6e-5  # a case of a batch apart from its numbers, as a row or as a whole result
+
+# Contraction, in units of about a nanosecond. `unit_seconds` measures the unit on this machine.
 CALL = 50.0  # to start a product
 DIRECT = 0.45  # for each multiplication done one at a time
 TRAFFIC = 0.25  # for each entry read or written
@@ -19,9 +36,22 @@ LOG_SUM = 6.0  # for each term summed in the log domain
 LOG_MAX = 1.2
 RUN = 100_000.0  # to start a run
 LEAF = 8.0  # for each entry of a leaf
+ROTATION = 14.0  # for each move tried in annealing a tree
+ANNEALING = 400_000.0  # to start annealing
+STEP = 25e6  # between pauses
 SPLITTING = 2e7  # a run that costs less is not worth splitting into components
 USUAL_UNIT = 1e-9
 _PROBE_UNITS = 300_000.0
+
+
+def question(graph: Graph) -> float:
+    """Seconds for an exact answer on a small model, without a circuit."""
+    return 1.5e-3 + 1e-5 * graph.variable_count
+
+
+def greedy_order(graph: Graph) -> float:
+    """Seconds for one elimination order of a small model."""
+    return 3e-4 + 5e-6 * graph.variable_count
 
 
 def simplifying(graph: Graph, wants: str) -> float:

@@ -10,12 +10,13 @@ from cumulant.errors import ZeroProbability
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, Ints, clock
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance, Step
 
 _CLAUSES_A_STEP = 20_000
 _CONFLICTS_A_STEP = 1000
-_BYTES_A_CLAUSE, _SECONDS_A_CLAUSE = 150, 4e-6
+_BYTES_A_CLAUSE = 150
 PENALTY = -100.0  # an entry below this is searched around as if it were impossible
 
 
@@ -100,7 +101,7 @@ def impossible_states(graph: Graph, allowance: Allowance, seconds: float) -> Pau
     """States that no possible joint state has, as far as about `seconds` of search can prove."""
     literals, clause_count = _literals(graph), int(zero_counts(graph).sum()) + len(graph.unary)
     possible, impossible = np.zeros((2, len(literals)), np.bool_)
-    if clause_count > min(10 * _CLAUSES_A_STEP, allowance.memory / _BYTES_A_CLAUSE, seconds / _SECONDS_A_CLAUSE):
+    if clause_count > min(10 * _CLAUSES_A_STEP, allowance.memory / _BYTES_A_CLAUSE, seconds / costs.PYTHON_ITEM):
         return impossible
     deadline = clock() + seconds
     with Glucose42() as solver:

@@ -6,6 +6,7 @@ import numpy as np
 
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
 
@@ -28,7 +29,7 @@ def is_dense(graph: Graph, allowance: Allowance) -> bool:
         and graph.is_pairwise
         and 2 * graph.factor_count >= _LEAST_DEGREE * count > 0
         and 64 * count**2 + 100 * graph.factor_count < allowance.memory
-        and 6 * (2e-11 * count**3 + 1e-8 * count**2) < allowance.seconds_left()
+        and 6 * (costs.BLAS_PRODUCT * count**3 + costs.GATHERED_ENTRY * count**2) < allowance.seconds_left()
         and float(np.abs(graph.tables).max()) * float(np.abs(graph.weights).max()) + np.abs(graph.unary).max() < 1e6
     )
 

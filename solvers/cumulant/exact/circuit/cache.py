@@ -20,6 +20,7 @@ from cumulant.exact.planning.plan import make_plan
 from cumulant.model import slots
 from cumulant.model.graph import Graph
 from cumulant.numerics.lanes import LANES
+from cumulant.solving import costs
 from cumulant.solving.driver import Driver
 from cumulant.solving.pausing import finish, while_patient
 
@@ -27,13 +28,7 @@ CACHE_BYTES = 256 * 2**20
 _NETWORKS_KEPT = 2  # for each structure
 _MOST_VARIABLES, _MOST_FACTORS, _MOST_BITS = 5000, 20_000, 28
 
-# Rough costs in seconds: a question without a circuit, and then making and using one.
-_FIRST_CREDIT = 3e-3
-_QUESTION = 1.5e-3
-_QUESTION_PER_VARIABLE = 1e-5
-_ORDER, _ORDER_PER_VARIABLE = 3e-4, 5e-6
-_BUILD_PER_VARIABLE, _BUILD_PER_ENTRY = 6e-5, 3e-8
-_CONSTANTS_PER_ENTRY, _TILE_PER_ENTRY = 1.5e-8, 8e-9
+_FIRST_CREDIT = 3e-3  # seconds that a first question may spend on a circuit, which later ones may repay
 _BUILD_BYTES_PER_ENTRY = 64
 
 Key = tuple[bytes, ...]
@@ -65,7 +60,7 @@ def network_for(graph: Graph, driver: Driver, cases: int = 1) -> Network | None:
         return None
     structure = _structure_of(graph)
     structure.questions += cases
-    question = _QUESTION + _QUESTION_PER_VARIABLE * graph.variable_count
+    question = costs.question(graph)
     if structure.circuit is None:
         _compile(
             structure, graph, min(_FIRST_CREDIT + structure.questions * question, driver.seconds_left() / 3), driver
@@ -77,7 +72,9 @@ def network_for(graph: Graph, driver: Driver, cases: int = 1) -> Network | None:
     ):
         return None
     network = structure.networks.get(graph)
-    seconds = circuit.entries * (_TILE_PER_ENTRY * -(-cases // LANES) + _CONSTANTS_PER_ENTRY * (network is None))
+    seconds = circuit.entries * (
+        0.8 * costs.GATHERED_ENTRY * -(-cases // LANES) + 1.5 * costs.GATHERED_ENTRY * (network is None)
+    )
     if seconds > cases * question:
         return None
     if network is None:
@@ -102,9 +99,9 @@ def _structure_of(graph: Graph) -> _Structure:
 
 def _compile(structure: _Structure, graph: Graph, seconds: float, driver: Driver) -> None:
     """Build the structure's circuit, if that takes no more than `seconds`."""
-    seconds -= _BUILD_PER_VARIABLE * graph.variable_count
+    seconds -= costs.CIRCUIT_VARIABLE * graph.variable_count
     memory = min(driver.budget.memory_mb * 2**20, 2 * CACHE_BYTES)
-    most = min(seconds / _BUILD_PER_ENTRY, memory / _BUILD_BYTES_PER_ENTRY)
+    most = min(seconds / costs.CIRCUIT_ENTRY, memory / _BUILD_BYTES_PER_ENTRY)
     if graph.entry_start[-1] + len(graph.unary) > most or structure.size == math.inf:
         return
     _improve_order(structure, graph, seconds, driver)
@@ -122,10 +119,10 @@ def _compile(structure: _Structure, graph: Graph, seconds: float, driver: Driver
 
 def _improve_order(structure: _Structure, graph: Graph, seconds: float, driver: Driver) -> None:
     """Try more greedy orders, while they cost little beside what a smaller circuit would save."""
-    each = _ORDER + _ORDER_PER_VARIABLE * graph.variable_count
+    each = costs.greedy_order(graph)
     while not driver.interruption():
         attempt = structure.attempts
-        if attempt and attempt * each > min(seconds / 8, 3 * _BUILD_PER_ENTRY * structure.size, 0.25):
+        if attempt and attempt * each > min(seconds / 8, 3 * costs.CIRCUIT_ENTRY * structure.size, 0.25):
             return
         structure.attempts += 1
         order = greedy_order(graph, _MOST_BITS, 0.3 if attempt else 0.0, attempt)

@@ -8,6 +8,7 @@ from cumulant.exact.circuit import junction_kernels
 from cumulant.exact.planning.plan import Plan
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.solving import costs
 
 _LANES = 32  # directions in one pass
 _PASS_SECONDS = 0.04
@@ -44,7 +45,7 @@ class Cost:
         return needed <= min(memory, 2**33) and self.seconds_per_direction(1) <= max(_PASS_SECONDS, seconds / 50)
 
     def seconds_per_direction(self, lanes: int) -> float:
-        return (self.reads + 1) * (1e-8 / lanes + 1e-9)
+        return (self.reads + 1) * (costs.GATHERED_ENTRY / lanes + costs.USUAL_UNIT)
 
 
 class Junction:

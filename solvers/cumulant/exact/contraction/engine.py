@@ -15,9 +15,9 @@ from cumulant.exact.contraction.tree import leaf_start
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Bytes, FloatRows, Floats, Ints, LongRows, Longs, Out, in_parallel, kernel
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
 
-_STEP_COST = 25e6  # between pauses
 _TOUCHED = 1 << 21  # entries
 _PRIVATE = 1 << 16  # threads split the sums of a result this small, each into a copy of its own
 _LINEAR_SPREAD = 1200.0  # the widest range of log-weights that one table can hold as weights
@@ -109,17 +109,17 @@ class Engine:
 
     def _steps(self, draw: Draw | None) -> Pausing[bool]:
         program, unpaused = self.schedule.program, 0.0
-        for begin, end, cost in self.schedule.stretches(int(self.modes.min(initial=LOG_MAX)), _STEP_COST):
+        for begin, end, cost in self.schedule.stretches(int(self.modes.min(initial=LOG_MAX)), costs.STEP):
             if program[begin, 0] == DRAW and draw is not None:
                 yield from draw(program[begin:end, 1])
-            elif end == begin + 1 and cost > (SHARED_COST if self.threads > 1 else _STEP_COST):
+            elif end == begin + 1 and cost > (SHARED_COST if self.threads > 1 else costs.STEP):
                 yield from self._in_pieces(begin, cost)
                 if not self._run(program[begin:end], FINISH, 1):
                     return False
             elif not self._run(program[begin:end], WHOLE, 1):
                 return False
             unpaused += cost
-            if unpaused > _STEP_COST / 2:
+            if unpaused > costs.STEP / 2:
                 unpaused = 0.0
                 yield
         return True
@@ -127,7 +127,7 @@ class Engine:
     def _in_pieces(self, step: int, cost: float) -> Pausing[None]:
         _, node, at = self.schedule.program[step].tolist()
         size, mode = int(self.tree.sizes[node]), int(self.modes[self.schedule.products[step]])
-        rounds = math.ceil(cost / (_STEP_COST * self.threads))
+        rounds = math.ceil(cost / (costs.STEP * self.threads))
         pieces, private = rounds * self.threads, size <= _PRIVATE
         instructions = np.repeat(self.schedule.program[step : step + 1], self.threads, axis=0)
         if private:

@@ -14,16 +14,16 @@ from cumulant.exact.contraction.tree import Tree, make_tree
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats, LongRows, Out, inner, kernel, u
+from cumulant.solving import costs
 from cumulant.solving.costs import CALL, DIRECT, MATRIX, PACKING, TRAFFIC
 from cumulant.solving.pausing import Pausing
 
 _WINDOW = 3000  # products annealed together
-_ROTATION, _SET_UP, _STEP = 14.0, 400_000.0, 25e6  # in the units of `costs`
 
 
 def effort(tree: Tree, sweeps: int) -> float:
     """What `anneal` costs."""
-    return _SET_UP * (1 + len(tree.movable) / 1000) + sweeps * len(tree.movable) * _ROTATION
+    return costs.ANNEALING * (1 + len(tree.movable) / 1000) + sweeps * len(tree.movable) * costs.ROTATION
 
 
 def anneal(
@@ -39,14 +39,14 @@ def anneal(
     work = 0.0
     for begin in range(0, len(tree.movable), _WINDOW):
         window = _Window(tree, tree.movable[begin : begin + _WINDOW])
-        step = int(_STEP / (_ROTATION * len(window.products)))
+        step = int(costs.STEP / (costs.ROTATION * len(window.products)))
         for first in range(0, len(coldness), step):
             _anneal(
                 window.children, window.bits, window.powers, window.sizes, window.work, coldness[first : first + step],
                 MATRIX if matrices else DIRECT, largest, (seed << 32) + first,
             )  # fmt: skip
-            work += _SET_UP + len(coldness[first : first + step]) / step * _STEP
-            if work >= _STEP:
+            work += costs.ANNEALING + len(coldness[first : first + step]) / step * costs.STEP
+            if work >= costs.STEP:
                 work = 0.0
                 yield
                 if not patient():

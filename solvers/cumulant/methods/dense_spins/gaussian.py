@@ -14,6 +14,7 @@ from scipy.special import entr
 
 from cumulant.numerics import rounding
 from cumulant.numerics.kernels import Bools, FloatRows, Floats
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.structure.spin_form import SpinForm, spin_form
@@ -59,7 +60,7 @@ def solve(task: Task, marginals: Floats) -> Steps:
     roundings = task.graph.factor_count + 8 * count + 400
     if squares[layer].sum() > squares.sum() / 4:  # it touches over half of the coupling
         yield from _summed_layer(form, layer, means[~layer], roundings)
-    elif squares.max() > 1e-100 and 1e-10 * count**3 < min(task.allowance.seconds_left() / 20, 1.0):
+    elif squares.max() > 1e-100 and 5 * costs.BLAS_PRODUCT * count**3 < min(task.allowance.seconds_left() / 20, 1.0):
         yield from _gaussian(form, means, roundings)
 
 

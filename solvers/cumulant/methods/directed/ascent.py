@@ -14,6 +14,7 @@ from cumulant.methods.directed.shortfall import shortfall
 from cumulant.methods.naive_mean_field.fit import Fit
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Floats
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.structure import feasible
@@ -23,9 +24,8 @@ METHOD = "directed"
 _GROWTH = 5.0  # of the size, from one level to the next
 _ELASTICITY = 0.75  # size ∝ price^-this, roughly
 _MOST_PASSES = 8
-_SECONDS_A_SLOT = 1.5e-6  # of careful planning, for each place in a scope
 _ENTRIES_A_STEP = 1_000_000
-_SAMPLING_SHARE, _SECONDS_A_SAMPLED_SLOT = 0.01, 1.2e-8
+_SAMPLING_SHARE = 0.01
 
 
 class Recipe(NamedTuple):
@@ -58,7 +58,7 @@ class Ascent:
         self.price, self.size = 4e-3 / states**2, 0.0  # of the last q
         self.most_size = math.inf
         self.gain = math.inf  # what the last level added
-        self.passes, self.seconds_an_entry, self.seconds = 0, 2e-8, task.allowance.seconds_left()
+        self.passes, self.seconds_an_entry, self.seconds = 0, costs.SWEPT_ENTRY, task.allowance.seconds_left()
 
     def steps(self) -> Steps:
         """It ends only when it is exact, or when nothing fits."""
@@ -106,7 +106,7 @@ class Ascent:
         graph, allowance = self.task.graph, self.task.allowance
         seconds = min(_SAMPLING_SHARE * self.seconds, 0.002 + 0.5 * self.size * self.seconds_an_entry)
         slots = graph.variable_count + len(graph.scopes)
-        count = int(min(max(seconds, 0) / _SECONDS_A_SAMPLED_SLOT, (allowance.memory - network.memory) / 40) / slots)
+        count = int(min(max(seconds, 0) / costs.GATHERED_ENTRY, (allowance.memory - network.memory) / 40) / slots)
         if count >= 64 and graph.magnitude < 1e9:
             logs = yield from as_steps(network.log_weights(min(count, 4096), self.random), METHOD)
             missing, error = shortfall(logs)
@@ -123,7 +123,7 @@ class Ascent:
         yield favourite
         for recipe in others:
             if (
-                seconds_left() - self._seconds(recipe, self.size) - _SECONDS_A_SLOT * len(self.task.graph.scopes)
+                seconds_left() - self._seconds(recipe, self.size) - costs.PLANNED_SLOT * len(self.task.graph.scopes)
                 >= enough
             ):
                 yield recipe
@@ -140,7 +140,7 @@ class Ascent:
         guide = yield from stand_in(graph, 0.97 * self._blend() + 0.03 / np.repeat(graph.states, graph.states))
         if self.size:  # so that no two plans are the same
             guide.precision[:] *= self.random.uniform(1, 1.3, graph.variable_count)
-        planning_seconds = _SECONDS_A_SLOT * len(graph.scopes)
+        planning_seconds = costs.PLANNED_SLOT * len(graph.scopes)
         hurry = planning_seconds > 0.2 * allowance.seconds_left()
         retries = 3 if planning_seconds < 0.2 * target * self.seconds_an_entry else 0
         while self.price < 1:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from cumulant.methods.naive_mean_field.ascent import MeanField
 from cumulant.methods.naive_mean_field.fit import METHOD, Record
 from cumulant.numerics.kernels import Floats, clock
+from cumulant.solving import costs
 from cumulant.solving.steps import Step, Task
 
 _FIRST_RUNS, _FIRST_SHARE = 7, 0.05
@@ -22,7 +23,7 @@ class Scout:
     def fits(task: Task) -> bool:
         """Whether a run takes only a few hundredths of the time, and little of the memory."""
         graph, allowance = task.graph, task.allowance
-        seconds = 1e-6 * (len(graph.scopes) + graph.entry_start[-1] / 16)
+        seconds = costs.FITTED_SLOT * (len(graph.scopes) + graph.entry_start[-1] / 16)
         return bool(
             40 * seconds < allowance.seconds_left() and 1000 * (len(graph.scopes) + len(graph.unary)) < allowance.memory
         )

@@ -14,12 +14,12 @@ from cumulant.errors import BudgetTooSmall
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, IntRows, Ints, Longs
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
 
 _MOST_CYCLES = 0.7  # for each edge; no lattice in the plane has more
 _ITEM_BYTES = 120  # while listing paths, cycles or subsets
-_ITEM_SECONDS = 3e-7
 _PATH_ITEMS = 2.5  # paths are sorted and searched, which takes longer
 _ALWAYS_AFFORDABLE = 0.05  # seconds
 
@@ -48,7 +48,7 @@ def afford(allowance: Allowance, size: float, seconds: float) -> None:
 
 
 def _afford_items(allowance: Allowance, count: float) -> None:
-    afford(allowance, count * _ITEM_BYTES, count * _ITEM_SECONDS)
+    afford(allowance, count * _ITEM_BYTES, count * costs.SORTED_ITEM)
 
 
 def padded(values: NDArray, start: Longs) -> IntRows:

@@ -19,12 +19,12 @@ from cumulant.numerics.kernels import Floats, IntRows, Ints, Longs
 from cumulant.propagation.engine import normalised
 from cumulant.propagation.iteration import Iteration
 from cumulant.propagation.schedule import plan
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps, finish
 from cumulant.solving.steps import Allowance, Step, Steps, Task
 
 _METHOD = "kikuchi"
 _CHUNK_ENTRIES = 2e6
-_ENTRY_SECONDS = 3e-8  # until the first estimate, for each entry that a sweep visits
 _MOST_INNER_SWEEPS = 100
 _PLANAR_SHARE = 0.65  # at 0.5 what is left is barely convex
 
@@ -75,7 +75,7 @@ class _Clusters:
         sizes = self._states[regions.outer].prod(axis=1, dtype=float)
         visited = sizes[regions.links].sum() + sizes[regions.factor_home].sum() + sizes[regions.variable_home].sum()
         self.size = int(48 * sizes.sum() + 200 * (len(regions.links) + graph.factor_count))
-        afford(allowance, self.size + 40 * min(visited, 64 * sizes.max(initial=0)), _ENTRY_SECONDS * visited)
+        afford(allowance, self.size + 40 * min(visited, 64 * sizes.max(initial=0)), 1.5 * costs.SWEPT_ENTRY * visited)
         self._allowance = allowance
         self._outer_start = ragged.starts(sizes.astype(np.int64))
         self._inner_start = ragged.starts(self._states[regions.inner].prod(axis=1))
@@ -91,7 +91,7 @@ class _Clusters:
         examples, kinds = ragged.distinct_rows(layout.ravel(), np.arange(len(sets) + 1) * 2 * outer.shape[1])
         shapes, strides = layout[examples, 0], layout[examples, 1]
         sizes = shapes.prod(axis=1)
-        afford(self._allowance, self.size + 32 * int(sizes.sum()), 1e-8 * outer.shape[1] * sizes.sum())
+        afford(self._allowance, self.size + 32 * int(sizes.sum()), costs.GATHERED_ENTRY * outer.shape[1] * sizes.sum())
         rest, maps = (
             ragged.spans(np.zeros(len(sizes), np.int64), sizes).astype(np.int32),
             np.zeros(sizes.sum(), np.int32),

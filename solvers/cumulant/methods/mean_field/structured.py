@@ -17,6 +17,7 @@ from cumulant.model import slots
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.structure import forests, subgraph
@@ -24,7 +25,6 @@ from cumulant.structure.feasible import PENALTY
 
 _CONJUGATE_STEPS = 4  # an iteration, each going on from the last iteration's solution
 _SHORTEST_STEP = 1e-4
-_BYTES_A_SECOND = 8e6  # of the tables of a q that leaves time for a useful number of iterations
 _FIRST_ITERATIONS = 4
 _WIDTHS = (3, 6, 9, 12, 16, 24)
 
@@ -76,7 +76,8 @@ def _widening(task: Task, naive: Fit) -> Iterator[Family | None]:
     priority, widths = forests.strengths(graph) ** 2 + 1e-12, sorted({min(width, most) for width in _WIDTHS})
 
     def affordable() -> float:
-        return min(allowance.memory / 3, 200 * slots.count(graph) + 1e6 + _BYTES_A_SECOND * allowance.seconds_left())
+        entries = allowance.seconds_left() / costs.FITTED_SLOT  # leave time for a useful number of iterations
+        return min(allowance.memory / 3, 200 * slots.count(graph) + 1e6 + 8 * entries)
 
     # Bands are quick to find and to climb, as no left-out factor joins two variables of one band.
     layers = subgraph.Layers(graph)

@@ -14,6 +14,7 @@ from cumulant.methods.mini_bucket.regions import MAX_BITS, Ordered, Plan, Style,
 from cumulant.methods.mini_bucket.relaxation import STEP, Relaxation
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import Bools, Floats, Ints
+from cumulant.solving import costs
 from cumulant.solving.extremes import extremes
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
@@ -52,7 +53,7 @@ class Search:
         self.task, self.graph, self.allowance, self.maximised = task, task.graph, task.allowance, maximised
         self.best, self.iterations = math.inf, 0
         self.marginals = task.start
-        self.pace = 1.3e-9  # seconds for each unit of work, as last measured
+        self.pace = 1.3 * costs.USUAL_UNIT  # seconds for each unit of work, as last measured
         self.memory = task.allowance.memory - 16 * len(self.graph.scopes) - 50 * self.graph.factor_count
         self._strengths: Floats | None = None
         self._ordered: dict[tuple[str | float, float], Ordered | None] = {}

@@ -17,6 +17,7 @@ from cumulant.numerics.kernels import FloatRows, Floats, Ints
 from cumulant.operations.outputs.belief_table import BeliefTable
 from cumulant.operations.outputs.results import Tables, optional, rows_of
 from cumulant.operations.request.methods import Method, MethodSpec
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.diagnostics import Diagnostics, TracePoint
 from cumulant.solving.steps import Wants
@@ -28,7 +29,6 @@ Output = Literal[
 _OUTPUTS = get_args(Output)
 BY_STATE = frozenset({"beliefs", "belief_arrays", "belief_bounds"})
 
-_SECONDS_PER_NUMBER = 1e-7  # to write one as JSON, on a slow machine
 _MOST_JOINTS = 10_000
 
 
@@ -73,7 +73,7 @@ class Asked:
 
     @property
     def writing_seconds(self) -> float:
-        return self.numbers * _SECONDS_PER_NUMBER
+        return self.numbers * costs.WRITTEN_NUMBER
 
     def by_state(self, marginals: Floats, bounds: FloatRows | None) -> dict[str, Any]:
         """The outputs that come from the marginals of the query's states, and from their bounds."""

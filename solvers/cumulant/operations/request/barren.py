@@ -17,6 +17,7 @@ from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints, Longs
 from cumulant.numerics.rounding import EPSILON
+from cumulant.solving import costs
 from cumulant.solving.driver import Driver
 from cumulant.solving.pausing import finish, while_patient
 
@@ -24,7 +25,7 @@ _OWN_ROUNDING = 1e-13
 _QUICK_BITS = 28  # of a table, up to which a sum is quick enough to take the tables exactly as written
 _FEW_VARIABLES = 30
 _ROUNDS = 200  # a deeper network keeps its upper part, which is never wrong
-_BYTES_PER_ENTRY, _SECONDS_PER_ENTRY = 64, 1e-7
+_BYTES_PER_ENTRY = 64
 
 _is_wide: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
@@ -42,7 +43,7 @@ class Trimmed(Conditioned):
 def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: Driver) -> tuple[Graph, float]:
     """The graph without the barren variables' factors, and its slack. Those variables are left with one state."""
     entries, count = int(graph.entry_start[-1]), graph.variable_count
-    affordable = min(driver.allowance().memory / _BYTES_PER_ENTRY, driver.seconds_left() / 4 / _SECONDS_PER_ENTRY)
+    affordable = min(driver.allowance().memory / _BYTES_PER_ENTRY, driver.seconds_left() / 4 / costs.NUMPY_ENTRY)
     if count <= _FEW_VARIABLES or entries > affordable:
         return graph, 0.0
     degree = np.bincount(graph.scopes, minlength=count)

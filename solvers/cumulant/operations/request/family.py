@@ -15,14 +15,12 @@ from cumulant.numerics.kernels import Floats
 from cumulant.operations.request.methods import Method
 from cumulant.operations.request.question import solve_question
 from cumulant.operations.request.side_questions import has_time, side_driver
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.driver import Driver
 
 # How a result's fields are written. An impossible entry of θ is "inf" or "-inf", as it is in a model.
 AS_NUMBERS, AS_DOCUMENT = {"write": document.spelled}, {"write": document.to_dict}
-
-_WRITING_SECONDS = 3e-7  # for each number of the answer
-_NAMING_SECONDS = 4e-6  # for each factor of a returned model that lists its factors
 
 
 def family_of(model: Model, driver: Driver, path: str = "model") -> Family:
@@ -32,7 +30,7 @@ def family_of(model: Model, driver: Driver, path: str = "model") -> Family:
         raise TooLarge(f"{path}: has {count:,} statistics, and the limit for an answer is {MAX_ANSWER_NUMBERS:,}.")
     allowance.require(statistics.BYTES_PER_SLOT * slots.count(model.graph), f"listing the statistics of the {path}")
     named = model.graph.factor_count * (model.kind in ("factor_graph", "exponential_family"))
-    driver.reserve = min(count * _WRITING_SECONDS + named * _NAMING_SECONDS, driver.budget.seconds / 2)
+    driver.reserve = min(3 * count * costs.WRITTEN_NUMBER + named * costs.PYTHON_ITEM, driver.budget.seconds / 2)
     return Family.of(model, condition(model.graph, keep_idle=True, memory=allowance.memory))
 
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Floats
+from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.driver import Driver
 
-_SECONDS_PER_NUMBER = 1.5e-7  # of a graph's scopes and states
 _MOMENT = 0.05  # seconds
 
 
 def setup_seconds(graph: Graph) -> float:
     """About how long a question takes to reach its first pause."""
-    return _SECONDS_PER_NUMBER * (len(graph.scopes) + len(graph.unary))
+    return costs.SET_UP_SLOT * (len(graph.scopes) + len(graph.unary))
 
 
 def has_time(driver: Driver, graph: Graph, *, once: bool = False) -> bool:
