@@ -78,12 +78,7 @@ MUTANTS = [
     Mutant("methods/trw/split", ", _sum_up(self.rho * worst)]", "]", "given_rho or reweighted"),
     Mutant("methods/decomposition/solver", "portion * shifts", "0.999 * portion * shifts", "decomposition"),
     Mutant("methods/mini_bucket/relaxation", "weights[:] /= np", "weights[:] /= 1.01 * np", "mini_bucket or buckets"),
-    Mutant(
-        "methods/dense_spins/quadratic",
-        "bounds[0] + np.log(np.exp(bounds - bounds[0]).sum())",
-        "bounds[0]",
-        "quadratic",
-    ),
+    Mutant("solving/branching", "total = largest + math.log(", "total = largest + 0 * math.log(", "quadratic"),
     Mutant("belief_bounds/weitz", "(reach + 2 * slack)[neighbour] - np.abs(coupling)", "0.0", "margins or brackets"),
     Mutant("map/marginal_map", "bracket.upper + np.log(", "bracket.upper + 2 * np.log(", "most_probable"),
     Mutant(

@@ -1,5 +1,5 @@
 import itertools
-from contextlib import suppress
+from contextlib import contextmanager
 
 import numpy as np
 import orjson
@@ -29,6 +29,14 @@ def weights_by_state(truth, variables):
     with np.errstate(divide="ignore"):
         summed = logsumexp(table, axis=others) if others else table
     return np.transpose(summed, np.argsort(np.argsort(variables)))
+
+
+@contextmanager
+def impossible_only_if_true(weights):
+    try:
+        yield
+    except ZeroProbability:
+        assert weights.max() == -np.inf
 
 
 @pytest.fixture(scope="class")
@@ -66,7 +74,7 @@ class TestWithoutElimination:
     @staticmethod
     def check(steps, weights, variables, most=60):
         lower = -np.inf
-        with suppress(ZeroProbability):
+        with impossible_only_if_true(weights):
             for step in itertools.islice(steps, most):
                 assert weights.max() <= step.upper
                 if step.lower > -np.inf:
@@ -92,7 +100,7 @@ class TestWithoutElimination:
         weights = weights_by_state(Truth(graph), variables)
         allowance = Allowance(seconds_left=lambda: 1000.0)
         steps = []
-        with suppress(ZeroProbability):
+        with impossible_only_if_true(weights):
             steps += marginal_map.maximise(graph, maximised, solver.solve, allowance)
         assert self.check(steps, weights, variables, None) == pytest.approx(weights.max(), abs=1e-6)
         assert weights.max() == -np.inf or (steps[-1].exact and steps[-1].upper - steps[-1].lower < 1e-6)

@@ -80,18 +80,12 @@ class Tables:
 
     def evaluate(self, logs: Floats) -> Work[Total]:
         yield Step("")
-        values, beliefs = self._normalised(logs)
+        beliefs, values = ragged.softmax(logs, self.table_start)
         roundings = 64 + int(np.diff(self.table_start).max(initial=0))
         margin = rounding.margin(float(self.share.sum()), float(self._weights @ np.abs(values)), roundings)
         return Total(float((self._weights * values).sum()), margin, beliefs)
 
     def covariance(self, logs: Floats) -> Callable[[FloatRows], FloatRows]:
-        beliefs = self._normalised(logs)[1]
+        beliefs = ragged.softmax(logs, self.table_start)[0]
         mean = sparse.csr_array((beliefs, np.arange(len(logs)), self.table_start), (len(self._weights), len(logs)))
         return lambda directions: beliefs[:, None] * (directions - (mean @ directions)[self._table])
-
-    def _normalised(self, logs: Floats) -> tuple[Floats, Floats]:
-        peaks = ragged.reduce_rows(np.maximum, logs, self.table_start)
-        weights = np.exp(logs - peaks[self._table])
-        totals = np.bincount(self._table, weights, len(peaks))
-        return peaks + np.log(totals), weights / totals[self._table]

@@ -1,11 +1,11 @@
 """The most probable state of some variables with the others summed out, and a bracket on its log-weight."""
 
-import heapq
 import math
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cumulant.model.conditioning import condition
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, Ints
+from cumulant.solving.branching import BestFirst, Splitting
 from cumulant.solving.driver import Solution
 from cumulant.solving.steps import Allowance, Solver, Step, Steps, Task, Wants, lifted, within
 from cumulant.structure.feasible import indicator, likeliest
@@ -33,24 +34,9 @@ def maximise(graph: Graph, maximised: Bools, solver: Solver, allowance: Allowanc
     return _Search(graph, maximised, solver, allowance).run()
 
 
-class _Tree:
-    """The open nodes of a search: a bound, the states that are fixed, and whether all the maximised variables are."""
-
-    def __init__(self, upper: float) -> None:
-        self.heap: list[tuple[float, int, tuple[int, ...], bool]] = [(-upper, 0, (), False)]
-        self.nodes = 0
-
-    def best(self) -> tuple[float, tuple[int, ...], bool]:
-        if not self.heap:
-            raise ZeroProbability
-        bound, _, fixed, is_leaf = self.heap[0]
-        return -bound, fixed, is_leaf
-
-    def replace_best(self, children: list[tuple[float, tuple[int, ...], bool]]) -> None:
-        heapq.heappop(self.heap)
-        for bound, fixed, is_leaf in children:
-            self.nodes += 1
-            heapq.heappush(self.heap, (-bound, -self.nodes, fixed, is_leaf))  # among equals, the newest
+class _Node(NamedTuple):
+    fixed: tuple[int, ...] = ()  # positions in `unary`
+    is_leaf: bool = False  # every maximised variable is decided
 
 
 class _Search:
@@ -90,7 +76,8 @@ class _Search:
         marginals = graph.unary_beliefs() if whole.beliefs is None else whole.beliefs().variables
         yield from self._weigh(likeliest(graph, marginals), 0.1)
         yield from self._weigh((yield from self._climb(marginals, random, 0.01)), 0.1)
-        tree = _Tree(whole.bracket.upper) if whole.exact_beliefs else None
+        room = self._allowance.memory / 8 / _BYTES_PER_NODE
+        tree = BestFirst("maximum", whole.bracket.upper, _Node(), room) if whole.exact_beliefs else None
         if tree is not None and (yield from self._branch(tree, 0.25)):
             return
         yield from self._bound()
@@ -105,26 +92,25 @@ class _Search:
         if tree is None or not (yield from self._branch(tree, 1.0)):
             yield Step(_METHOD, converged=True)
 
-    def _branch(self, tree: "_Tree", share: float) -> Generator[Step, None, bool]:
+    def _branch(self, tree: BestFirst[_Node], share: float) -> Generator[Step, None, bool]:
         """Best-first search, where the sum over a set of states bounds its largest term. Whether it reached a proof."""
         allowance = self._allowance
         kept = (1 - share) * allowance.seconds_left() if share < 1 else -math.inf
-        while allowance.seconds_left() > kept and len(tree.heap) * _BYTES_PER_NODE < allowance.memory / 8:
-            upper, fixed, is_leaf = tree.best()
-            if is_leaf:
-                found = {"assignment": self._state}
-                yield Step(_BRANCHING, self._lower, upper, self._lower, exact=True, converged=True, extras=found)
-                return True
-            yield Step(_BRANCHING, upper=upper, iterations=tree.nodes)
-            try:
-                if not (yield from self._expand(tree, upper, fixed)):
-                    break
-            except ZeroProbability:
-                tree.replace_best([])
-        return False
+        yield from tree.run(_BRANCHING, self._split, lambda: allowance.seconds_left() > kept)
+        upper, node = tree.best
+        if node.is_leaf:
+            found = {"assignment": self._state}
+            yield Step(_BRANCHING, self._lower, upper, self._lower, exact=True, converged=True, extras=found)
+        return node.is_leaf
 
-    def _expand(self, tree: "_Tree", upper: float, fixed: tuple[int, ...]) -> Generator[Step, None, bool]:
-        """Split a node on its least certain variable. False if it cannot be summed exactly in the time."""
+    def _split(self, upper: float, node: _Node) -> Splitting[_Node]:
+        try:
+            return None if node.is_leaf else (yield from self._expand(upper, node.fixed))
+        except ZeroProbability:
+            return []
+
+    def _expand(self, upper: float, fixed: tuple[int, ...]) -> Splitting[_Node]:
+        """Split a node on its least certain variable, if it can be summed exactly in the time."""
         graph = self._graph
         variables = np.searchsorted(graph.state_start, fixed, "right") - 1
         evidence = np.zeros(len(graph.unary))
@@ -135,13 +121,12 @@ class _Search:
             solution.absorb(step)
             yield Step(_BRANCHING)
         if not solution.exact_beliefs or solution.beliefs is None:
-            return False
+            return None
         bracket, marginals = solution.bracket, solution.beliefs().variables
         undecided = conditioned.variables[self._maximised[conditioned.variables]]
         if not len(undecided):
             yield self._keep(bracket.lower, likeliest(graph, marginals))
-            tree.replace_best([(min(bracket.upper, upper), fixed, True)])
-            return True
+            return [(min(bracket.upper, upper), _Node(fixed, is_leaf=True))]
         variable = undecided[ragged.reduce_rows(np.maximum, marginals, graph.state_start)[undecided].argmin()]
         states = np.arange(*graph.state_start[variable : variable + 2])
         # A marginal is within twice the width of log Z's bracket. One more width covers the rounding here.
@@ -150,8 +135,7 @@ class _Search:
         )
         worthwhile = conditioned.alive[states] & (bounds >= self._lower)
         children = zip(bounds[worthwhile].tolist(), states[worthwhile].tolist(), strict=True)
-        tree.replace_best([(bound, (*fixed, state), False) for bound, state in children])
-        return True
+        return [(bound, _Node((*fixed, state))) for bound, state in children]
 
     def _bound(self) -> Steps:
         """Mini-buckets, each of which also suggests a state."""

@@ -197,9 +197,7 @@ class Graph:
 
     def unary_beliefs(self) -> Floats:
         """The marginals that the unary terms alone would give."""
-        peaks = ragged.reduce_rows(np.maximum, self.unary, self.state_start)
-        weights = np.exp(self.unary - np.repeat(peaks, self.states))
-        return weights / np.repeat(ragged.reduce_rows(np.add, weights, self.state_start), self.states)
+        return ragged.softmax(self.unary, self.state_start)[0]
 
     def log_weights(self, rows: NDArray) -> Floats:
         """log w(x) for each row x of state positions."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cumulant.numerics.kernels import Ints, Longs, Out, i64, kernel
+from cumulant.numerics.kernels import Floats, Ints, Longs, Out, i64, kernel, u
 
 _CHUNK = 2**15
 
@@ -88,6 +88,43 @@ def reduce_rows(operation: np.ufunc, values: NDArray, start: Longs, empty: float
     result = np.full(len(filled), empty, reduced.dtype)
     result[filled] = reduced
     return result
+
+
+def softmax(logs: Floats, start: Longs) -> tuple[Floats, Floats]:
+    """Each row of log-weights as probabilities, and the log of its sum."""
+    weights, peaks, sums = np.empty(len(logs)), np.empty(len(start) - 1), np.empty(len(start) - 1)
+    _less_peaks(logs, start, weights, peaks)
+    _divide_by_sums(np.exp(weights, out=weights), start, sums)
+    peaks += np.log(sums, out=sums)
+    return weights, peaks
+
+
+def normalise(weights: Floats, start: Longs) -> Floats:
+    """Divide each row by its sum, in place."""
+    _divide_by_sums(weights, start, np.empty(len(start) - 1))
+    return weights
+
+
+@kernel
+def _less_peaks(values: Floats, start: Longs, result: Out[Floats], peaks: Out[Floats]) -> None:
+    for row in range(len(peaks)):
+        peak = -np.inf
+        for position in range(start[row], start[row + 1]):
+            peak = max(peak, values[u(position)])
+        for position in range(start[row], start[row + 1]):
+            result[u(position)] = values[u(position)] - peak
+        peaks[row] = peak
+
+
+@kernel
+def _divide_by_sums(values: Out[Floats], start: Longs, sums: Out[Floats]) -> None:
+    for row in range(len(sums)):
+        total = 0.0
+        for position in range(start[row], start[row + 1]):
+            total += values[u(position)]
+        for position in range(start[row], start[row + 1]):
+            values[u(position)] /= total
+        sums[row] = total
 
 
 def distinct_rows(values: NDArray, start: Longs, tags: NDArray | None = None) -> tuple[Ints, Ints]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, kernel, u
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints
 from cumulant.propagation.schedule import Schedule
 from cumulant.propagation.sweep_kernels import add_messages
 from cumulant.solving.pausing import Pausing, finish
@@ -26,37 +26,6 @@ def log_sum_exp(values: NDArray, axes: int | tuple[int, ...]) -> NDArray:
     """Every sum must have a finite term."""
     peak = values.max(axis=axes, keepdims=True)
     return np.log(np.exp(values - peak).sum(axis=axes)) + peak.squeeze(axes)
-
-
-def normalised(logs: Floats, start: Longs) -> tuple[Floats, Floats]:
-    """Each row of log-weights as probabilities, and the log of its sum."""
-    weights, peaks, sums = np.empty(len(logs)), np.empty(len(start) - 1), np.empty(len(start) - 1)
-    _less_peaks(logs, start, weights, peaks)
-    _divide_by_sums(np.exp(weights, out=weights), start, sums)
-    peaks += np.log(sums, out=sums)
-    return weights, peaks
-
-
-@kernel
-def _less_peaks(values: Floats, start: Longs, result: Out[Floats], peaks: Out[Floats]) -> None:
-    for row in range(len(peaks)):
-        peak = -np.inf
-        for position in range(start[row], start[row + 1]):
-            peak = max(peak, values[u(position)])
-        for position in range(start[row], start[row + 1]):
-            result[u(position)] = values[u(position)] - peak
-        peaks[row] = peak
-
-
-@kernel
-def _divide_by_sums(values: Out[Floats], start: Longs, sums: Out[Floats]) -> None:
-    for row in range(len(sums)):
-        total = 0.0
-        for position in range(start[row], start[row + 1]):
-            total += values[u(position)]
-        for position in range(start[row], start[row + 1]):
-            values[u(position)] /= total
-        sums[row] = total
 
 
 class Batch(ABC):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cumulant.model.graph import Graph, shape_classes
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs
-from cumulant.propagation.engine import Batch, Engine, log_sum_exp, normalised
+from cumulant.propagation.engine import Batch, Engine, log_sum_exp
 from cumulant.propagation.schedule import plan
 from cumulant.propagation.sweep_kernels import sweep_tables
 from cumulant.solving.pausing import Pausing
@@ -253,7 +253,7 @@ class TableEngine(Engine[LogBatch]):
 
     def _normalised(self, part: slice) -> tuple[Floats, Floats]:
         start = self.graph.state_start[part.start : part.stop + 1]
-        return normalised(self.log_beliefs[start[0] : start[-1]], start - start[0])
+        return ragged.softmax(self.log_beliefs[start[0] : start[-1]], start - start[0])
 
     @property
     def _offset(self) -> float:

@@ -8,9 +8,7 @@ from cumulant.solving.steps import Step
 
 
 def extremes(graph: Graph, method: str = "extremes") -> Step:
-    peak = ragged.reduce_rows(np.maximum, graph.unary, graph.state_start)
-    total = ragged.reduce_rows(np.add, np.exp(graph.unary - np.repeat(peak, graph.states)), graph.state_start)
-    free = graph.constant + float((peak + np.log(total)).sum())
+    free = graph.constant + float(ragged.softmax(graph.unary, graph.state_start)[1].sum())
     low, high = (ragged.reduce_rows(end, graph.tables, graph.table_start) for end in (np.minimum, np.maximum))
     troughs = graph.weights * np.where(graph.weights < 0, high[graph.table_of], low[graph.table_of])
     lower, upper = free + float(troughs.sum()), free + float(graph.peaks.sum())

@@ -197,11 +197,9 @@ class Engine:
         return Beliefs(self._normalised(unary, self.arena[begin : begin + len(unary)], graph.state_start), tables)
 
     def _normalised(self, leaves: Floats, adjoints: Floats, start: Longs) -> Floats:
-        beliefs = leaves * adjoints if self.linear else leaves + adjoints
-        if not self.linear:
-            beliefs = np.exp(beliefs - np.repeat(ragged.reduce_rows(np.maximum, beliefs, start), np.diff(start)))
-        _normalise(start, beliefs)
-        return beliefs
+        return (
+            ragged.normalise(leaves * adjoints, start) if self.linear else ragged.softmax(leaves + adjoints, start)[0]
+        )
 
 
 @kernel
@@ -246,13 +244,3 @@ def _add_up(component: Ints, centres: Floats, scales: FloatRows, unit: float, su
             before = sums[component[node], 0]
             total = sums[component[node], 0] = before + term
             sums[component[node], 1] += (before - (total - (total - before))) + (term - (total - before))
-
-
-@kernel
-def _normalise(start: Longs, values: Out[Floats]) -> None:
-    for row in range(len(start) - 1):
-        total = 0.0
-        for i in range(start[row], start[row + 1]):
-            total += values[i]
-        for i in range(start[row], start[row + 1]):
-            values[i] /= total

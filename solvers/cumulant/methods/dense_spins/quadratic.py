@@ -6,8 +6,8 @@ like a Cholesky factorisation. Only the variance of t² is lost, which is of fou
 is E[t²] under the correlations that a pass backward gives. Fixing spins, best first, narrows it from there.
 """
 
-import heapq
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from cumulant.model.graph import Graph
 from cumulant.numerics import rounding
 from cumulant.numerics.kernels import FloatRows, Floats, Out, bare_kernel
+from cumulant.solving.branching import BestFirst, Splitting
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Step, Steps
 from cumulant.structure.spin_form import spin_form
@@ -25,6 +26,12 @@ _SMALL = 200  # spins that are one block
 _PASSES = 10
 
 
+class _Part(NamedTuple):
+    fixed: NDArray[np.int8]  # ±1, or 0 for a free spin
+    stretch: Floats
+    next_spin: int  # to fix, or -1
+
+
 class Quadratic:
     """For a graph that `is_dense`."""
 
@@ -33,32 +40,27 @@ class Quadratic:
 
     def tighten(self) -> Steps:
         yield from as_steps(self._read(), METHOD)
-        self.stretch = np.full(self.graph.variable_count, 1.5)
-        self._free = np.zeros(self.graph.variable_count, np.int8)
+        free, stretch = np.zeros(self.graph.variable_count, np.int8), np.full(self.graph.variable_count, 1.5)
         for _ in range(_PASSES):
-            bound, self._spin = yield from as_steps(self._evaluate(self._free, self.stretch), METHOD)
+            bound, spin = yield from as_steps(self._evaluate(free, stretch), METHOD)
+            self._whole = _Part(free, stretch, spin)
             yield self._step(bound)
 
     def branch(self) -> Steps:
         """After `tighten`: split the part with the largest bound in two by the value of one spin, again and again."""
-        parts = [(-self.best, 0, self._spin, self._free, self.stretch)]
-        room, due = self.allowance.memory / 2 / (600 + 9 * len(self.stretch)), 1.0
-        while len(parts) < room and parts[0][2] >= 0:
-            _, _, spin, fixed, stretch = heapq.heappop(parts)
-            for value in (-1, 1):
-                part, own = fixed.copy(), stretch.copy()
-                part[spin] = value
-                bound, following = yield from as_steps(self._evaluate(part, own), METHOD)
-                self.iterations += 1
-                heapq.heappush(parts, (-bound, self.iterations, following, part, own))
-            if len(parts) >= due:
-                bounds, due = -np.array([part[0] for part in parts]), 1.03 * len(parts)
-                if not math.isfinite(bounds[0]):
-                    return
-                total = float(bounds[0] + np.log(np.exp(bounds - bounds[0]).sum()))
-                yield self._step(total + rounding.margin(abs(bounds[0]) + 50, total, len(parts) + 8))
-            elif len(parts) % 16 == 0:
-                yield Step(METHOD)
+        room = self.allowance.memory / 2 / (700 + 9 * self.graph.variable_count)
+        for step in BestFirst("sum", self.best, self._whole, room).run(METHOD, self._split):
+            yield self._step(step.upper) if step.has_news else step
+
+    def _split(self, _: float, part: _Part) -> Splitting[_Part]:
+        halves = []
+        for value in (-1, 1) if part.next_spin >= 0 else ():
+            fixed, stretch = part.fixed.copy(), part.stretch.copy()
+            fixed[part.next_spin] = value
+            bound, spin = yield from as_steps(self._evaluate(fixed, stretch), METHOD)
+            halves.append((bound, _Part(fixed, stretch, spin)))
+        self.iterations += len(halves)
+        return halves or None
 
     def _step(self, bound: float) -> Step:
         self.best, self.iterations = min(self.best, bound), self.iterations + 1

@@ -16,7 +16,6 @@ from cumulant.methods.kikuchi.regions import Regions, afford, by_size, close, pa
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, IntRows, Ints, Longs
-from cumulant.propagation.engine import normalised
 from cumulant.propagation.iteration import Iteration
 from cumulant.propagation.schedule import plan
 from cumulant.solving import costs
@@ -148,7 +147,7 @@ class _Clusters:
         """The outer beliefs from their logarithms, which brings back any entry that had underflowed."""
         logs, start = self._potentials.copy(), self._outer_start
         yield from self._spread(self._links, self._link_message, np.ones(len(self._owner)), self.messages, logs)
-        self._outer, self._log_sums = normalised(logs, start)
+        self._outer, self._log_sums = ragged.softmax(logs, start)
         self._is_fresh = True
 
     def sweep(self, step: float, backward: bool) -> Pausing[float]:
@@ -178,7 +177,7 @@ class _Clusters:
     def free_energy(self) -> Pausing[float]:
         """The Lagrangian, whose error is of second order near a fixed point."""
         yield from self.refresh()
-        beliefs, _ = normalised(self._anchors, self._inner_start)
+        beliefs, _ = ragged.softmax(self._anchors, self._inner_start)
         counted = np.repeat(self.regions.counting, np.diff(self._inner_start)) * np.log(beliefs + 1e-300)
         received = np.bincount(
             ragged.positions(self._inner_start, self._owner), self.messages[: self._link_message[-1]], len(beliefs)

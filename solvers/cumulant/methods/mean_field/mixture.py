@@ -9,7 +9,7 @@ import numpy as np
 
 from cumulant.errors import ZeroProbability
 from cumulant.methods.mean_field import structured
-from cumulant.methods.naive_mean_field.ascent import MeanField, normalised
+from cumulant.methods.naive_mean_field.ascent import MeanField
 from cumulant.methods.naive_mean_field.fit import METHOD, Fit, Record
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged, rounding
@@ -36,7 +36,7 @@ def solve(field: MeanField, modes: list[Fit], record: Record, is_structured: boo
     graph, count = task.graph, task.options.components
     each = 3 * len(graph.unary) + (2 * graph.entry_start[-1] if is_structured else 0)
     task.allowance.require(8 * (count + 8) * float(each), "the mixture")
-    opposite = normalised(graph, 1.001 - modes[0].marginals)
+    opposite = ragged.normalise(1.001 - modes[0].marginals, graph.state_start)
     others = [*modes[1:], (yield from _quietly(field.run(graph.unary, opposite, Record(task))))]
     others.sort(key=lambda fit: -fit.lower)
     mixture = [Component(graph.unary > -np.inf, modes[0])]
@@ -86,7 +86,7 @@ def _split(field: MeanField, parent: Component, chosen: Bools, start: Floats) ->
     children = []
     for part, marginals in ((~chosen, parent.fit.marginals), (chosen | ~same_variable, start)):
         child = Component(parent.allowed & part, parent.fit)
-        inside = normalised(graph, (marginals + 1e-9 * same_variable) * child.allowed)
+        inside = ragged.normalise((marginals + 1e-9 * same_variable) * child.allowed, graph.state_start)
         with suppress(ZeroProbability):
             fit = yield from field.run(child.unary(graph), inside, Record(field.task))
             children.append(replace(child, fit=fit))

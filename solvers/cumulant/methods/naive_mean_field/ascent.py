@@ -22,10 +22,6 @@ _PENALTIES = np.geomspace(1, 200, 40)  # stand-ins for a zero, one a sweep, belo
 _COOLING = np.geomspace(0.15, 1, 30)
 
 
-def normalised(graph: Graph, weights: Floats) -> Floats:
-    return weights / np.repeat(ragged.reduce_rows(np.add, weights, graph.state_start), graph.states)
-
-
 class Sweeper:
     """Sweeps over one graph's factors, with any unary terms."""
 
@@ -95,8 +91,8 @@ class MeanField:
         for state in itertools.count():
             if state < min(graph.states.max(initial=0), 4):  # the modes of a magnet
                 favoured = feasible.indicator(graph, np.minimum(graph.states - 1, state))
-                yield normalised(graph, favoured + 1e-3)
-            yield normalised(graph, self.random.exponential(size=len(graph.unary)) + 1e-9)
+                yield ragged.normalise(favoured + 1e-3, graph.state_start)
+            yield ragged.normalise(self.random.exponential(size=len(graph.unary)) + 1e-9, graph.state_start)
 
     def runs(self, record: Record, sweeps: int) -> Iterator[Generator[Step, None, Fit]]:
         """One from each start. Every other one is annealed, but never a mode."""
@@ -139,10 +135,10 @@ class MeanField:
         graph = self.task.graph
         if not feasible.is_constrained(graph):
             for beta in _COOLING:
-                q = normalised(graph, q * self.random.uniform(0.95, 1.05, len(q)))
+                q = ragged.normalise(q * self.random.uniform(0.95, 1.05, len(q)), graph.state_start)
                 yield from self.sweeper.sweep(unary, q, beta=beta)
             return q
         least = graph.tables[graph.tables > feasible.PENALTY].min(initial=0.0) * np.abs(graph.weights).max()
         for penalty in _PENALTIES:
             yield from self.sweeper.sweep(unary, q, floor=least - penalty)
-        return normalised(graph, np.where(q > 1e-7 / graph.states.max(), q, 0.0))
+        return ragged.normalise(np.where(q > 1e-7 / graph.states.max(), q, 0.0), graph.state_start)

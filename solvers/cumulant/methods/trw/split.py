@@ -15,7 +15,6 @@ from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bytes, FloatRows, Floats, Ints
 from cumulant.numerics.rounding import EPSILON
-from cumulant.propagation.engine import normalised
 from cumulant.propagation.tables import slot_start
 from cumulant.solving.pausing import Pausing, side_by_side
 from cumulant.solving.steps import Certificate
@@ -172,5 +171,5 @@ def _root(graph: Graph, forest: Ints) -> Rooted:
 
 def _log_sums(values: Floats, lengths: Ints) -> Floats:
     """At least log Σ exp of each row."""
-    _, log_sums = normalised(values, ragged.starts(lengths))
+    _, log_sums = ragged.softmax(values, ragged.starts(lengths))
     return log_sums + (2 * np.abs(log_sums) + 2 * lengths + 16) * EPSILON
