@@ -1,7 +1,7 @@
-"""Every operation, declared once. Routes, jobs, the command line and the OpenAPI document all come from this table."""
+"""Each operation's path, request and examples. Its route, its jobs and its part of the OpenAPI document follow."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import ValidationError
 
@@ -20,9 +20,12 @@ class Operation:
     path: str
     summary: str
     request: type[requests.OperationRequest]
-    response: type[answers.OperationAnswer]
     examples: dict[str, dict[str, Any]]  # request bodies, by title
     bracket: str | None = None  # the field of the answer that progress narrows, where that is of use by itself
+
+    @property
+    def response(self) -> type[answers.Answer]:
+        return answers.schema_of(get_type_hints(getattr(cumulant, self.name))["return"])
 
     def parse(self, body: Any) -> requests.OperationRequest:
         """Checks what needs no model. An inline `model` stays a dict, for `cumulant.from_dict(..., "model")`."""
@@ -73,7 +76,6 @@ OPERATIONS = {
             "/v1/infer",
             "Bracket log Z and compute beliefs",
             requests.InferRequest,
-            answers.InferAnswer,
             {
                 **{kind: {"model": model} for kind, model in MODEL_EXAMPLES.items()},
                 "with evidence": {**_WET, "outputs": ["beliefs", "log_evidence"]},
@@ -86,7 +88,6 @@ OPERATIONS = {
             "/v1/infer/batch",
             "Answer many cases on one model",
             requests.BatchRequest,
-            answers.BatchAnswer,
             {
                 "cases": {"model": _NETWORK, "cases": [{"id": "monday", "evidence": {"grass": "wet"}}, {"beta": 2}]},
                 "a table": {"model": _NETWORK, "data": {"variables": ["grass"], "rows": [[0], [1], [-1]]}},
@@ -97,7 +98,6 @@ OPERATIONS = {
             "/v1/plan",
             "Say what an exact run would cost",
             requests.PlanRequest,
-            answers.PlanAnswer,
             {"ising": {"model": _MAGNET}},
         ),
         Operation(
@@ -105,7 +105,6 @@ OPERATIONS = {
             "/v1/map",
             "Find the most probable state",
             requests.MapRequest,
-            answers.MapAnswer,
             {"with evidence": _WET},
             bracket="log_weight",
         ),
@@ -114,7 +113,6 @@ OPERATIONS = {
             "/v1/sample",
             "Draw joint states",
             requests.SampleRequest,
-            answers.SampleAnswer,
             {"with evidence": {**_WET, "count": 5, "seed": 1}},
         ),
         Operation(
@@ -122,7 +120,6 @@ OPERATIONS = {
             "/v1/conjugate",
             "Go from means to entropy and parameters",
             requests.ConjugateRequest,
-            answers.ConjugateAnswer,
             {"a frustrated triangle": {"model": _MAGNET, "means": [0, 0, 0, -0.5, -0.5, -0.5]}},
         ),
         Operation(
@@ -130,7 +127,6 @@ OPERATIONS = {
             "/v1/project",
             "Find the nearest member of a tractable family",
             requests.ProjectRequest,
-            answers.ProjectAnswer,
             {"onto a chain": {"model": _MAGNET, "family": {**_MAGNET, "edges": [[0, 1], [1, 2]], "couplings": [0, 0]}}},
         ),
         Operation(
@@ -138,7 +134,6 @@ OPERATIONS = {
             "/v1/fit",
             "Fit parameters to complete rows",
             requests.FitRequest,
-            answers.FitAnswer,
             {"rows": {"model": _FAMILY, "data": [{"a": 0, "b": 0}, {"a": 1, "b": 1}, {"a": 0, "b": 1}]}},
         ),
     )

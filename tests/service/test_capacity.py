@@ -154,7 +154,8 @@ def test_solvers_share_the_pages_of_a_stored_model(server, client):
     body = endless(0.5) | {"model": None, "model_id": model_id}
     with ThreadPoolExecutor() as threads:
         assert all(threads.map(lambda _: client.post("/v1/infer", json=body).is_success, range(2)))
-    maps = [one for solver in server.solvers() for one in solver.memory_maps() if "/scratch/" in one.path]
+    copies = str(server.data_dir.resolve() / "scratch")
+    maps = [one for solver in server.solvers() for one in solver.memory_maps() if one.path.startswith(copies)]
     file, count = Counter(one.path for one in maps).most_common(1)[0]
     assert count == 2
     assert all(one.rss and not one.anonymous for one in maps if one.path == file)

@@ -52,7 +52,7 @@ class Crew:
 
         def share_the_compiling() -> None:
             if compiles:
-                log.info("loading kernels; a first start compiles them, which takes about a minute")
+                log.info("loading kernels; a first start compiles them")
                 compilers.extend(launch.start_compilers())
 
         timer = asyncio.get_running_loop().call_later(_WARM_START_SECONDS, share_the_compiling)

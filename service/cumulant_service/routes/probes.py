@@ -27,7 +27,7 @@ async def readiness(request: Request) -> Health:
     if service.stopping:
         raise Problem("unavailable", "The server is stopping.")
     if not service.started.is_set():
-        raise Problem("unavailable", "The server is loading its kernels. A first start takes up to a minute.")
+        raise Problem("unavailable", "The server is loading its kernels, which a first start must compile.")
     if not await service.database.reachable():
         raise Problem("unavailable", "The server cannot reach its store.")
     return Health(status="ok")

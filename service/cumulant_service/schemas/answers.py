@@ -1,57 +1,28 @@
-"""The answer of each operation."""
+"""The schema of each answer, derived from the library's result class: its fields, their types and their docstrings."""
 
-from typing import Any, Literal
+import ast
+import dataclasses
+import functools
+import inspect
+import operator
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Annotated, Any
 
-from pydantic import ConfigDict
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, Field, create_model
 
-from cumulant.solving.diagnostics import Gives, Stop
+from cumulant.model.model import Model
+from cumulant.operations.outputs.results import Tables
 from cumulant_service.schemas.base import Number, Schema, Table
 from cumulant_service.schemas.models import ModelDocument
 
 
 class Answer(Schema):
     model_config = ConfigDict(extra="ignore")  # a later version may add fields
-
-
-class Bracket(Answer):
-    """`lower` and `upper` are proofs, and null where there is no finite one."""
-
-    lower: float | None
-    upper: float | None
-    estimate: float | None
-    """Proves nothing. It is kept between the bounds."""
-    exact: bool
-    """The sum was done in full, and the bounds differ only by a margin for rounding."""
-
-
-class Run(Answer):
-    """One method's own value."""
-
-    method: str
-    gives: Gives
-    value: float
-    iterations: int
-    residual: float | None
-    converged: bool
-    seconds: float
-
-
-class Diagnostics(Answer):
-    stop: Stop
-    exact_outputs: list[str]
-    """The outputs that are exact. The others are estimates."""
-    seconds: float
-    warnings: list[str]
-    runs: list[Run]
-    rho: list[float] | None = None
-    """The weights that `trw` used."""
-
-
-class TracePoint(Answer):
-    seconds: float
-    lower: float | None
-    upper: float | None
-    estimate: float | None
 
 
 class Interval(Answer):
@@ -62,97 +33,60 @@ class Interval(Answer):
     confidence: float
 
 
-class OperationAnswer(Answer):
-    diagnostics: Diagnostics
+# The fields of which JSON says more, or less, than the library's type. It has no infinity, and writes null or "inf".
+_BY_NAME: dict[str, Any] = {
+    "lower": float | None,
+    "upper": float | None,
+    "log_weights": list[float | None],
+    "theta": list[Number],
+    "belief_arrays": list[list[float]],
+    "log_z_interval": Interval,
+}
 
 
-class InferAnswer(OperationAnswer):
-    """An output is present only if it was asked for."""
-
-    log_z: Bracket
-    """The natural log of the total weight of the states that agree with the evidence."""
-    beliefs: dict[str, dict[str, float]] | None = None
-    belief_arrays: list[list[float]] | None = None
-    factor_beliefs: list[Table] | None = None
-    belief_bounds: dict[str, dict[str, list[float]]] | None = None
-    """Proved `[lower, upper]` for each state."""
-    joints: list[Table] | None = None
-    log_evidence: Bracket | None = None
-    means: list[float] | None = None
-    covariance: list[list[float]] | None = None
-    entropy: Bracket | None = None
-    certificate: dict[str, Any] | None = None
-    log_z_interval: Interval | None = None
-    trace: list[TracePoint] | None = None
+@functools.cache
+def schema_of(result: type) -> type[Answer]:
+    """`InferResult` gives `InferAnswer`. A field is required unless the library leaves it out while it is None."""
+    hints, texts = typing.get_type_hints(result, include_extras=True), _docstrings(result)
+    fields: dict[str, Any] = {}
+    for field in dataclasses.fields(result):
+        if (hint := hints[field.name]) is not types.NoneType:
+            written = _BY_NAME.get(field.name) or _as_json(hint)
+            default: Any = None if "omit_none" in field.metadata else ...
+            nullable = types.NoneType in typing.get_args(hint)
+            fields[field.name] = written | None if nullable else written, Field(default, description=texts[field.name])
+    name = result.__name__.replace("Result", "Answer")
+    return create_model(name, __base__=Answer, __doc__=texts[result.__name__], **fields)
 
 
-class CaseAnswer(InferAnswer):
-    id: str | int | None = None
+def _as_json(hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        if set(typing.get_args(Tables)) <= set(arguments):
+            return list[Table]
+        return functools.reduce(operator.or_, map(_as_json, arguments))
+    if origin is Annotated and len(arguments) == 3:  # a kernel's array, with its element and its number of axes
+        element = float if "float" in str(arguments[1]) else int
+        return functools.reduce(lambda inner, _: list[inner], range(arguments[2]), element)  # type: ignore
+    if origin in (list, Sequence):
+        return list[_as_json(arguments[0])]  # type: ignore[misc]
+    if origin in (dict, Mapping):
+        return dict[str, _as_json(arguments[1])]  # type: ignore[misc]
+    if hint is Model:
+        return ModelDocument
+    if dataclasses.is_dataclass(hint):
+        return schema_of(hint)  # type: ignore[arg-type]
+    return Table if hint == NDArray[np.float64] else hint
 
 
-class CaseProblem(Answer):
-    id: str | int | None = None
-    problem: dict[str, Any]
-
-
-class Counts(Answer):
-    exact: int
-    approximate: int
-    failed: int
-    not_attempted: int
-
-
-class BatchAnswer(OperationAnswer):
-    results: list[CaseAnswer | CaseProblem]
-    counts: Counts
-
-
-class PlanAnswer(OperationAnswer):
-    """What an exact run would cost."""
-
-    width: int
-    memory_mb: float
-    seconds: float
-    exact_fits: bool
-
-
-class MapAnswer(OperationAnswer):
-    assignment: dict[str, str] | None
-    log_weight: Bracket
-    """Brackets the log of the largest weight."""
-
-
-class SampleAnswer(OperationAnswer):
-    samples: list[list[int]]
-    """Rows of states' positions."""
-    exact: bool
-    log_weights: list[float | None] | None = None
-    """Importance weights, unless the samples are exact."""
-
-
-class ConjugateAnswer(OperationAnswer):
-    realizable: Literal["interior", "boundary", "outside", "unknown"]
-    entropy: Bracket | None
-    theta: list[Number] | None
-    """On the model's scale. Null on the boundary and outside."""
-    separating_direction: list[float] | None = None
-    """Outside: a d with d·means > d·T(x) for every possible x."""
-    fenchel_young_gap: float | None
-    """log Z − θ·means − entropy, for the model's own θ."""
-    fenchel_young_bounds: Bracket | None
-
-
-class ProjectAnswer(OperationAnswer):
-    theta: list[Number]
-    model: ModelDocument
-    kl: Bracket
-    log_z: Bracket
-
-
-class FitAnswer(OperationAnswer):
-    realizable: Literal["interior", "boundary", "unknown"]
-    """Where the data's means lie. On the boundary no finite `theta` is the most likely."""
-    theta: list[Number] | None
-    model: ModelDocument | None
-    log_likelihood: Bracket
-    """The mean over the rows."""
+def _docstrings(record: type) -> dict[str, str | None]:
+    """Of the class and its bases, and of each field that has one under it."""
+    texts: dict[str, str | None] = dict.fromkeys(field.name for field in dataclasses.fields(record))
+    for base in filter(dataclasses.is_dataclass, reversed(record.__mro__)):
+        definition: Any = ast.parse(inspect.getsource(base)).body[0]
+        texts[base.__name__] = ast.get_docstring(definition)
+        for statement, following in pairwise(definition.body):
+            match statement, following:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    texts[name] = inspect.cleandoc(text)
+    return texts

@@ -3,19 +3,11 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from cumulant_service.schemas.answers import Answer, Bracket
+from cumulant.solving.budget import Progress
+from cumulant_service.schemas.answers import Answer, schema_of
 from cumulant_service.schemas.problems import Problem
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-
-
-class Progress(Answer):
-    seconds: float
-    """Spent of the budget."""
-    log_z: Bracket
-    """The best so far. It never widens, even when another worker takes the job over."""
-    done: float | None
-    """The share of a batch's cases that are answered."""
 
 
 class Job(Answer):
@@ -29,7 +21,7 @@ class Job(Answer):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
-    progress: Progress
+    progress: schema_of(Progress)  # type: ignore[valid-type]
     result: dict[str, Any] | None
     """What the operation would have answered with 200. A cancelled job keeps its best answer so far."""
     problem: Problem | None

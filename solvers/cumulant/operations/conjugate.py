@@ -34,8 +34,11 @@ class ConjugateResult:
     realizable: Realizable
     entropy: Bracket | None
     theta: Floats | None = field(metadata=AS_NUMBERS)
+    """On the model's scale. Null on the boundary and outside."""
     separating_direction: Floats | None
+    """Outside: a d with d·means > d·T(x) for every possible x."""
     fenchel_young_gap: float | None
+    """log Z − θ·means − entropy, for the model's own θ."""
     fenchel_young_bounds: Bracket | None
     diagnostics: Diagnostics
 

@@ -46,6 +46,7 @@ class FitResult:
 
     realizable: Realizable
     log_likelihood: Bracket
+    """The mean over the rows."""
     theta: Floats | None = field(metadata=AS_NUMBERS)
     model: Model | None = field(metadata=AS_DOCUMENT)
     diagnostics: Diagnostics

@@ -64,6 +64,7 @@ class MapResult:
 
     assignment: Mapping[str, str] | None
     log_weight: Bracket
+    """Brackets the log of the largest weight."""
     diagnostics: Diagnostics
 
 

@@ -18,6 +18,8 @@ from cumulant.solving.steps import Task
 
 @dataclass
 class PlanResult:
+    """What an exact run would cost."""
+
     width: int
     memory_mb: float
     seconds: float

@@ -31,6 +31,7 @@ class SampleResult:
     """Unless they are `exact`, the samples have importance weights, whose mean estimates Z."""
 
     samples: IntRows
+    """Rows of states' positions."""
     exact: bool
     diagnostics: Diagnostics
     log_weights: Floats | None = optional()

@@ -8,12 +8,14 @@ from cumulant.errors import BoundsCrossed
 
 @dataclass(frozen=True)
 class Bracket:
-    """`lower` and `upper` are proofs, infinite where there is none. `estimate` is a guess, kept between them."""
+    """`lower` and `upper` are proofs, infinite (in JSON, null) where there is none."""
 
     lower: float = -math.inf
     upper: float = math.inf
     estimate: float | None = None
+    """Proves nothing. It is kept between the bounds."""
     exact: bool = False
+    """The sum was done in full, and the bounds differ only by a margin for rounding."""
 
     def __post_init__(self) -> None:
         if not self.lower <= self.upper or (self.estimate is not None and math.isnan(self.estimate)):

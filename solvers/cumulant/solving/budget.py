@@ -28,8 +28,11 @@ class Budget:
 @dataclass(frozen=True)
 class Progress:
     seconds: float
+    """Spent of the budget."""
     log_z: Bracket
-    done: float | None = None  # the share of a batch's cases that are answered
+    """The best so far. A job's never widens, even when another worker takes it over."""
+    done: float | None = None
+    """The share of a batch's cases that are answered."""
 
 
 def usable_cores() -> int:

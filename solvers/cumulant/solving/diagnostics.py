@@ -34,7 +34,9 @@ class TracePoint:
 class Diagnostics:
     stop: Stop
     exact_outputs: list[str]
+    """The outputs that are exact. The others are estimates."""
     seconds: float
     warnings: list[str]
     runs: list[Run]
     rho: Floats | None = field(default=None, metadata={"omit_none": True})
+    """The weights that `trw` used."""

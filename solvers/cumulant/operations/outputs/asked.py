@@ -34,14 +34,16 @@ _MOST_JOINTS = 10_000
 
 @dataclass
 class InferResult:
-    """Outputs that were not asked for are None."""
+    """An output that was not asked for is None, and left out of the JSON."""
 
     log_z: Bracket
+    """The natural log of the total weight of the states that agree with the evidence."""
     diagnostics: Diagnostics
     beliefs: Mapping[str, Mapping[str, float]] | None = optional()
     belief_arrays: Tables | None = optional()
     factor_beliefs: Tables | None = optional()
     belief_bounds: Mapping[str, Mapping[str, Sequence[float]]] | None = optional()
+    """Proved `[lower, upper]` for each state."""
     joints: list[NDArray[np.float64]] | None = optional()
     log_evidence: Bracket | None = optional()
     means: Floats | None = optional()
