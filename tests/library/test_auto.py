@@ -6,13 +6,14 @@ import pytest
 
 import cumulant
 from cumulant import Budget, Control
-from cumulant.auto import lower, portfolio
+from cumulant.auto import portfolio
 from cumulant.auto.judge import Judge
 from cumulant.auto.race import Runner, race
 from cumulant.methods.directed.shortfall import shortfall
 from cumulant.solving.driver import Driver
 from cumulant.solving.steps import Step, Task
 from tests.enumeration import grid_edges
+from tests.lanes import lower_lane
 
 
 def glass(side, coupling=1.0):
@@ -100,6 +101,7 @@ def test_samples_of_a_frozen_q_give_way_to_those_of_a_better_one():
 def test_the_lower_side_finds_the_ordered_phase_that_bp_misses():
     edges = grid_edges(20, 20)
     model = cumulant.pairwise(scale="log", unary=np.zeros((400, 8)), edges=edges, pairwise=1.5 * np.eye(8))
-    task = Task(model.graph, start=model.graph.unary_beliefs())
-    steps = (step for step in lower.solve(task) if step.method == "directed" and step.has_news)
+    task = Task(model.graph)
+    task.findings.marginals = model.graph.unary_beliefs()
+    steps = (step for step in lower_lane(task) if step.method == "directed" and step.has_news)
     assert any(step.lower > 1.5 * len(edges) for step in itertools.islice(steps, 60))

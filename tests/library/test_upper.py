@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
-from cumulant.auto import upper as best
 from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.methods.dense_spins import quadratic
 from cumulant.methods.importance import solver as importance
@@ -23,6 +22,7 @@ from cumulant.solving.steps import Allowance, Task
 from cumulant.structure import influence
 from cumulant.structure.spin_form import is_dense
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
+from tests.lanes import upper_lane
 
 SPIN = np.array([1.0, -1, -1, 1])
 
@@ -96,7 +96,7 @@ def test_unsplit_regions_give_the_true_value_and_marginals(seed):
 
 
 @settings(max_examples=60, deadline=None)
-@given(seeds, strategies.sampled_from([mini_bucket.solve, best.solve]))
+@given(seeds, strategies.sampled_from([mini_bucket.solve, upper_lane]))
 def test_growth_ends_exact(seed, solve):
     graph = solver_graph(seed)
     truth = Truth(graph)

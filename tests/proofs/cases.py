@@ -11,13 +11,14 @@ import numpy as np
 import orjson
 
 import cumulant
-from cumulant.auto import lower, portfolio, upper
+from cumulant.auto import portfolio
 from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.dense_spins import quadratic
 from cumulant.methods.mean_field import solver as mean_field
 from cumulant.methods.trw import solver as trw
 from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.steps import lifted
+from tests.lanes import lower_lane, upper_lane
 from tests.proofs import claims
 from tests.proofs.models import KINDS, pick, random_document, random_evidence, random_network
 from tests.proofs.oracle import ERROR, Oracle, parts, state_counts
@@ -96,7 +97,7 @@ class Case:
         self.request = {"method": method} | question | self.outputs(extra) | fields
         self.truth = Oracle(self.document, **question)
         prior = partial(Oracle, self.document, beta=question.get("beta", 1))
-        self.watch("question", "log_z")
+        self.watch("request.question", "log_z")
         claims.inference(self.ask(cumulant.infer, steps), self.request, self.truth, prior)
 
     def iterative(self, name, **options):
@@ -219,13 +220,13 @@ def whole_portfolio(case):
 
 def directed(case):
     case.draw()
-    case.only(lower.solve)
+    case.only(lower_lane)
     case.infer("auto", steps=40)
 
 
 def grown_buckets(case):
     case.draw()
-    case.only(upper.solve)
+    case.only(upper_lane)
     case.infer("auto")
 
 
@@ -285,7 +286,7 @@ def against_exact(case):
         return
     case.truth = SimpleNamespace(possible=True)
     case.patch("exact.decode.maximise", _refuse)
-    case.only(case.pick([portfolio.solve, lower.solve, lower.solve, upper.solve]))
+    case.only(case.pick([portfolio.solve, lower_lane, lower_lane, upper_lane]))
     claims.agree(case.ask(operation, 150, seconds=0.04), exactly)
 
 

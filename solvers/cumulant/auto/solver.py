@@ -17,9 +17,13 @@ from cumulant.solving.steps import Step, Steps, Task, lifted, within
 from cumulant.structure.locality import is_scattered, localise
 
 _PATIENCE_SECONDS, _PATIENCE_PER_ENTRY = 0.03, 1e-7  # how long the first bracket waits for an exact answer
-_SEARCH_SHARE, _PROBING_SHARE = 0.4, 0.05
+_SEARCH_SHARE = 0.4  # the most for finding a contraction: more makes more models exact, and the rest wider
+_PROBING_SHARE = 0.05  # for ruling out states, which can make a model narrow
 _OPENING_SHARE = 0.1  # of a long exact run's time, so that a cancel or a loose gap does not wait for it
-_SHRINKING_SHARE = 0.25
+_SHRINKING_SHARE = 0.25  # for summing the narrow components, which then need no bounds
+_LONG_RUN = 10  # times the patience, from which an exact run opens with a bracket
+_NEAR = 10  # times the budget, up to which a sum may come within it if only log Z is wanted
+_OVERTIME = 3  # times the patience, that an opening may take to get both sides
 
 
 def solve(task: Task) -> Steps:
@@ -42,6 +46,17 @@ def _portfolio(task: Task) -> Steps:
     yield Step("auto", converged=True)
 
 
+def _specialists(task: Task) -> Steps:
+    from cumulant.auto import portfolio
+
+    with closing(portfolio.lane("exact", task)) as steps:
+        for step in steps:
+            yield step
+            if step.exact and step.converged:
+                return
+    yield from _portfolio(task)
+
+
 class _Attempt:
     def __init__(self, task: Task, is_probed: bool = False) -> None:
         self._task, self._is_probed = task, is_probed
@@ -62,7 +77,7 @@ class _Attempt:
         with suppress(BudgetTooSmall):
             rest = yield from prepared.shrink(_SHRINKING_SHARE * task.allowance.seconds_left())
         allowance = replace(task.allowance, memory=task.allowance.memory - rest.memory)
-        yield from lifted(_portfolio(replace(task, graph=rest.graph, wants=rest.wants, allowance=allowance)), rest)
+        yield from lifted(_specialists(replace(task, graph=rest.graph, wants=rest.wants, allowance=allowance)), rest)
 
     def _without_impossible_states(self) -> Generator[Step, None, bool]:
         """Another attempt, if a SAT solver rules out states that pruning left. Whether there was one."""
@@ -94,7 +109,7 @@ class _Attempt:
         if not prepared.fits:
             return False
         seconds = prepared.needs.seconds
-        if seconds > 10 * self._patience:
+        if seconds > _LONG_RUN * self._patience:
             spare = self._task.allowance.seconds_left() - seconds
             yield from self._opening(min(_OPENING_SHARE * seconds, spare / 4))
         try:
@@ -108,12 +123,13 @@ class _Attempt:
         """The portfolio for `seconds`, or a little longer if that gives the first bracket."""
         self._opened = True
         has_lower = has_upper = False
-        latest = clock() + 3 * self._patience
+        latest = clock() + _OVERTIME * self._patience
 
         def unfinished() -> bool:
             return not (has_lower and has_upper) and clock() < latest
 
-        for step in within(max(seconds, self._patience / 2), _portfolio, self._task, unfinished):
+        apart = replace(self._task, shared={})  # what it finds in a hurry would be a poor start
+        for step in within(max(seconds, self._patience / 2), _portfolio, apart, unfinished):
             if step.method != "extremes":
                 has_lower, has_upper = has_lower or step.lower > -math.inf, has_upper or step.upper < math.inf
             yield step
@@ -121,4 +137,4 @@ class _Attempt:
 
 def _is_near(prepared: Prepared) -> bool:
     allowance = prepared.task.allowance
-    return prepared.needs.seconds < 10 * allowance.seconds_left()
+    return prepared.needs.seconds < _NEAR * allowance.seconds_left()

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 from cumulant.errors import BudgetTooSmall
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import Floats, clock
+from cumulant.solving.findings import Findings
 from cumulant.solving.options import Options
 
 Wants = Literal["log_z", "beliefs", "factor_beliefs"]  # each includes the one before
@@ -40,6 +41,11 @@ class Task:
     wants: Wants = "beliefs"
     start: Floats | None = None  # another method's marginals, to start from
     certificate: bool = False  # one will be asked for, so every bound should come with one
+    shared: dict[Graph, Findings] = field(default_factory=dict)  # a task made by `replace` keeps the same one
+
+    @property
+    def findings(self) -> Findings:
+        return self.shared.setdefault(self.graph, Findings())
 
 
 @dataclass(frozen=True, eq=False)

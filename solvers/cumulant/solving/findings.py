@@ -1,0 +1,15 @@
+"""What the specialists of one run have found out about a graph, for each other to start from."""
+
+import math
+from dataclasses import dataclass
+
+from cumulant.numerics.kernels import Floats
+
+
+@dataclass(eq=False)
+class Findings:
+    """Several threads read and write this, so a field is replaced whole and never changed in place."""
+
+    lower: float = -math.inf  # the bracket so far
+    upper: float = math.inf
+    marginals: Floats | None = None  # where a q should start: BP's beliefs, once it has run
