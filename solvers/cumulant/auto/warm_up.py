@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.directed import planning
+from cumulant.solving import costs
 from cumulant.solving.steps import Step, Steps, Task, within
 
 _LEAST_SECONDS = 0.01
-_SECONDS_PER_STATE = 1.5e-7  # of each message: some tens of sweeps
 _SHARE, _SHARE_BEFORE_NAIVE = 0.2, 0.65  # the most of the time: more where naive mean field is all that can follow
 
 
 def seconds(task: Task) -> float:
     graph = task.graph
-    return _LEAST_SECONDS + _SECONDS_PER_STATE * len(graph.scopes) * len(graph.unary) / max(graph.variable_count, 1)
+    return _LEAST_SECONDS + costs.SET_UP_SLOT * len(graph.scopes) * len(graph.unary) / max(graph.variable_count, 1)
 
 
 def has_room_for_parents(task: Task) -> bool:
