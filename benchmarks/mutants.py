@@ -1,6 +1,7 @@
 """Break each bound on purpose, and see that tests/proofs fails: python -m benchmarks.mutants [WORD ...]
 
-A mutant changes one module's text as it is imported, so no file is touched and no kernel is compiled again.
+A mutant changes one module's text as it is imported, so no file is touched. The kernels that it reaches are compiled
+again, and cached under names of their own.
 """
 
 import os
@@ -65,6 +66,11 @@ MUTANTS = [
     Mutant("operations/outputs/moments", "estimate - margin", "estimate", "exact"),
     Mutant("duality/projection", "Bracket(value - margin, value + margin", "Bracket(value, value", "project"),
     Mutant("duality/conjugate", "margin = point.noise + 2 *", "margin = 0 *", "margins"),
+    # Inside kernels, and in a constant that kernels of other files freeze
+    Mutant("belief_bounds/weitz", "high * greatest", "high * least", "margins or brackets"),
+    Mutant("belief_bounds/weitz", "twin[edge] < leaving[other]", "True", "margins or brackets"),
+    Mutant("belief_bounds/boxes", "bound + (count + 3) * EPSILON", "bound - (count + 3) * 1e-6", "margins or brackets"),
+    Mutant("numerics/rounding", "EPSILON = 2.0**-52", "EPSILON = 0.0", "margins"),
     # The mathematics
     Mutant("solving/driver", "min(step.upper, old.upper)", "min(step.upper, old.upper + 1)", "best_bounds"),
     Mutant("model/conditioning", "sliced.constant, *sliced", "*sliced", "exact"),

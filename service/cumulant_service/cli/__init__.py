@@ -9,7 +9,10 @@ import typer
 
 from cumulant_service.cli import files, questions, serving
 from cumulant_service.cli.exits import reporting_errors
+from cumulant_service.cli.groups import with_groups
 from cumulant_service.cli.session import with_session
+
+_OBJECTS_PER_COLLECTION = 200_000  # fewer searches for cycles, against garbage that is held longer
 
 app = typer.Typer(
     add_completion=False,
@@ -38,15 +41,13 @@ def _root(
     """
 
 
-for _question in questions.COMMANDS:
-    app.command()(reporting_errors(with_session(_question)))
-for _command in (*files.COMMANDS, *serving.COMMANDS):
-    app.command()(reporting_errors(_command))
+for _command in (*map(with_session, questions.COMMANDS), *files.COMMANDS, *serving.COMMANDS):
+    app.command()(reporting_errors(with_groups(_command)))
 
 
 def main() -> None:
     if not {"serve", "worker"} & set(sys.argv[1:2]):
         # Collecting among Numba's many objects, as they are imported and again at exit, is a third of a small run.
-        gc.set_threshold(200_000)
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)
     app(prog_name="cumulant")

@@ -9,9 +9,10 @@ from typing import Any
 
 Axes = dict[str, Sequence[str]]  # the variables of a joint belief, with their states
 
-MAX_ROWS = 2000
+MAX_ROWS = 2000  # of a table, and characters of a value: past these, a terminal is no place to read them
+_MAX_CHARACTERS = 2000
 _DIGITS = 10
-_BAR = 20
+_BAR = 20  # characters, for a belief of 1
 _LABELS = {
     "log_z": "log Z",
     "log_evidence": "log P(evidence)",
@@ -93,7 +94,7 @@ def _value(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or "none"
     text = json.dumps(json.loads(json.dumps(value), parse_float=lambda word: float(f"{float(word):.6g}")))
-    return text if len(text) <= 2000 else text[:2000] + " ... (--json has everything)"
+    return text if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + " ... (--json has everything)"
 
 
 def _bracket(bracket: dict[str, Any]) -> str:

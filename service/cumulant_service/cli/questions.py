@@ -1,6 +1,7 @@
 """A command for each operation."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,7 +18,6 @@ def _repeated(*flags: str, metavar: str, help: str) -> Any:
 
 Texts = list[str] | None
 Evidence = Annotated[Texts, _repeated("--evidence", "-e", metavar="VAR=STATE", help="A state, or a,b for one of them.")]
-EvidenceFile = Annotated[Path | None, Option(help="A UAI evidence file.")]
 Likelihood = Annotated[Texts, _repeated(metavar="VAR=P,P", help="Soft evidence: a factor for each state.")]
 Query = Annotated[Texts, _repeated("--query", "-q", metavar="VAR", help="Only these variables.")]
 Outputs = Annotated[Texts, _repeated("--output", "-o", metavar="NAME", help="Such as log_z or belief_bounds.")]
@@ -30,11 +30,23 @@ Ignore = Annotated[Texts, _repeated(metavar="COLUMN", help="A column to skip.")]
 Save = Annotated[Path | None, Option(help="Write the resulting model to this .json, .uai or .npz file.")]
 
 
+@dataclass
+class Observed:
+    evidence: Evidence = None
+    evidence_file: Annotated[Path | None, Option(help="A UAI evidence file.")] = None
+    likelihood: Likelihood = None
+
+    def fields(self, session: Session) -> dict[str, Any]:
+        names = session.model.names
+        return {
+            "evidence": arguments.evidence(names, self.evidence, self.evidence_file),
+            "likelihoods": arguments.likelihoods(names, self.likelihood),
+        }
+
+
 def infer(
     session: Session,
-    evidence: Evidence = None,
-    evidence_file: EvidenceFile = None,
-    likelihood: Likelihood = None,
+    observed: Observed,
     query: Query = None,
     outputs: Outputs = None,
     joint: Annotated[Texts, _repeated(metavar="VAR,VAR", help="Add the joint belief of these.")] = None,
@@ -53,8 +65,7 @@ def infer(
         asked = ["belief_arrays"] if uai == "MAR" else []
     answer = session.ask(
         "infer",
-        evidence=arguments.evidence(names, evidence, evidence_file),
-        likelihoods=arguments.likelihoods(names, likelihood),
+        **observed.fields(session),
         query=arguments.variables(names, query),
         outputs=asked,
         joints=joints or None,
@@ -102,17 +113,15 @@ def batch(
     print(f"{counts}. {display.ending(answer['diagnostics'])}", file=sys.stderr)
 
 
-def plan(session: Session, evidence: Evidence = None, evidence_file: EvidenceFile = None) -> None:
+def plan(session: Session, observed: Observed) -> None:
     """Say what an exact run would cost."""
-    answer = session.ask("plan", evidence=arguments.evidence(session.model.names, evidence, evidence_file))
+    answer = session.ask("plan", **observed.fields(session))
     session.show(answer, lambda plain: display.report(plain, with_ending=False))
 
 
 def map(
     session: Session,
-    evidence: Evidence = None,
-    evidence_file: EvidenceFile = None,
-    likelihood: Likelihood = None,
+    observed: Observed,
     query: Annotated[Texts, _repeated("--query", "-q", metavar="VAR", help="Maximise these, and sum the rest.")] = None,
     uai: Annotated[bool, Option("--uai", help="Print the UAI competition's MAP layout, or MMAP with --query.")] = False,
 ) -> None:
@@ -121,35 +130,21 @@ def map(
 
     names = session.model.names
     chosen = arguments.variables(names, query)
-    answer = session.ask(
-        "map",
-        evidence=arguments.evidence(names, evidence, evidence_file),
-        likelihoods=arguments.likelihoods(names, likelihood),
-        query=chosen,
-    )
+    answer = session.ask("map", **observed.fields(session), query=chosen)
     session.show(answer, (lambda plain: layouts.uai_map(plain, names, chosen)) if uai else display.report)
 
 
 def sample(
     session: Session,
+    observed: Observed,
     count: Annotated[int | None, Option("--count", "-n", help="How many to draw. By default 1.")] = None,
     seed: Annotated[int | None, Option(help="The same seed gives the same rows. By default 0.")] = None,
-    evidence: Evidence = None,
-    evidence_file: EvidenceFile = None,
-    likelihood: Likelihood = None,
 ) -> None:
     """Draw joint states, and print a CSV."""
     from cumulant_service.cli import layouts
 
-    names = session.model.names
-    answer = session.ask(
-        "sample",
-        count=count,
-        seed=seed,
-        evidence=arguments.evidence(names, evidence, evidence_file),
-        likelihoods=arguments.likelihoods(names, likelihood),
-    )
-    session.show(answer, lambda plain: layouts.samples_csv(plain, names))
+    answer = session.ask("sample", **observed.fields(session), count=count, seed=seed)
+    session.show(answer, lambda plain: layouts.samples_csv(plain, session.model.names))
 
 
 def conjugate(

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from cumulant.model.model import Model
     from cumulant.solving.budget import Control
 
-_MAX_INLINE_BYTES = 20_000
+_MAX_INLINE_BYTES = 20_000  # a larger file is worth an upload, which costs a request and stays stored
 
 Source = Annotated[Path, Argument(metavar="MODEL", help="A model file, which may be gzipped, or - for standard input.")]
 Format = Annotated[str | None, Option(help="uai, bif, xmlbif, net, fg, npz or json. By default, from the file's name.")]
@@ -134,19 +133,11 @@ def _explaining_compilation() -> contextlib.AbstractContextManager[Any]:
 
 
 def with_session(question: Callable[..., None]) -> Callable[..., None]:
-    """A command with the options of `Session` and of `question`, whose first parameter is the session."""
-    source, *shared = inspect.signature(Session).parameters.values()
-    _, *own = inspect.signature(question).parameters.values()
-
-    def command(**options: Any) -> None:
-        session = Session(**{parameter.name: options.pop(parameter.name) for parameter in (source, *shared)})
+    @functools.wraps(question)
+    def command(session: Session, **options: Any) -> None:
         with _explaining_compilation():
             question(session, **options)
         if session.interrupted:
             raise typer.Exit(INTERRUPTED)
 
-    parameters = [source, *own, *shared]
-    command.__name__, command.__doc__ = question.__name__, question.__doc__
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command

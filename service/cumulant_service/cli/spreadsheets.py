@@ -18,7 +18,7 @@ from cumulant.formats.text import decode
 from cumulant.model.fields import shown
 from cumulant.model.names import Names
 
-_TITLE_ROWS = 20
+_TITLE_ROWS = 20  # how far down the header is looked for
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "*"}
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
 # A comma before just three digits could group thousands, so that is left unread.
@@ -86,7 +86,7 @@ def _cases(text: str, names: Names, id_column: str, ignored: Collection[str]) ->
 
 
 def _finder(names: Names) -> Finder:
-    """Finds a column's variable, whatever the case of its title if that leaves no doubt."""
+    """Finds a column's variable, whatever the case of its title if only one fits."""
     loose = _by_retyped(names.variables or ())
 
     def find(title: str) -> int | None:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _NPZ = "application/x-npz"
 _ARRAY_OUTPUTS = ("belief_arrays", "factor_beliefs", "means", "covariance")
-_MAX_INLINE_NUMBERS = 20_000
+_MAX_INLINE_NUMBERS = 20_000  # a larger model is worth an upload, which costs a request and stays stored
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,9 @@ from cumulant.errors import CumulantError, InvalidRequest
 from cumulant_service.client.errors import ServiceError, Unavailable, from_problem
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
-_MAX_PAUSE = 60.0
+_FIRST_PAUSE = 0.25  # seconds, doubled at each retry: a quick recovery, against load on a struggling server
+_MAX_PAUSE = 60.0  # past this, the caller would rather have the error
+_JITTER = 1.25  # the most that a pause is stretched, so that clients do not come back together
 
 
 class Connection:
@@ -37,7 +39,7 @@ class Connection:
         repeatable = repeatable or method == "GET"
         attempt = 0
         while True:
-            pause = 0.25 * 2**attempt
+            pause = _FIRST_PAUSE * 2**attempt
             try:
                 response = self.http.request(method, path, **request)
             except httpx.RequestError as fault:
@@ -52,7 +54,7 @@ class Connection:
                 pause = float(wait) if wait.isdecimal() else pause
             if not is_safe or attempt >= self._retries or pause > _MAX_PAUSE:
                 raise error
-            time.sleep(pause * random.uniform(1, 1.25))
+            time.sleep(pause * random.uniform(1, _JITTER))
             attempt += 1
 
     def json(self, method: str, path: str, **request: Any) -> Any:

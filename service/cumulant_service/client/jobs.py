@@ -10,8 +10,8 @@ from cumulant_service.client.connection import Connection
 from cumulant_service.client.errors import Conflict, from_problem
 from cumulant_service.client.progress_bar import progress_bar
 
-_WATCHING_SECONDS = 0.25
-_WAITING_SECONDS = 30
+_WATCHING_SECONDS = 0.25  # a livelier bar and a quicker cancel, against more requests
+_WAITING_SECONDS = 30  # the longest that a server holds a request
 
 
 class Job:

@@ -19,7 +19,7 @@ from cumulant.formats.scanning import POWERS, scan_array, split_container
 from cumulant.formats.text import check_is_text, line_at
 from cumulant.limits import MAX_ARITY
 
-RUN_BYTES = 1 << 16
+RUN_BYTES = 1 << 16  # for each call of orjson: fewer calls, against more Python objects alive at once
 
 # Where the large fields are. A list stands for a list of such objects.
 _NUMBERS = "numbers"

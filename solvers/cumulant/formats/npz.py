@@ -21,7 +21,7 @@ from cumulant.model.fields import shown
 from cumulant.model.model import Model
 from cumulant.numerics import ragged
 
-_HEADER_BYTES = 16384
+_HEADER_BYTES = 16384  # above the longest that NumPy reads
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError,
     SyntaxError, TypeError, MemoryError, tokenize.TokenError,  # from NumPy's parser of array headers

@@ -10,7 +10,10 @@ import numpy as np
 
 from cumulant.numerics.kernels import Bytes, FloatRows, Floats, LongRows, Longs, Out, inner, kernel
 
-_MAX_EXPONENT = 280
+_MAX_EXPONENT = 280  # beyond it, a product's low half could underflow
+_EXACT_EXPONENT = 22  # the largest power of ten that a double holds exactly
+_SPLITTER = 2.0**27 + 1  # Veltkamp's: it cuts a double into halves whose products are exact
+_RELATIVE_ERROR = 2.0**-80  # well above that of the double-length product. A larger one sends more numbers to Python.
 _SPACE, _NEWLINE, _RETURN, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _LOWER_E = b" \n\r#+-.09e"
 _QUOTE, _BACKSLASH, _COMMA, _OPEN, _CLOSE, _I, _N, _F = b'"\\,[]inf'
 _LOWER_CASE = 32  # also turns brackets into braces
@@ -29,25 +32,25 @@ POWERS = np.array([_power_of_ten(exponent) for exponent in range(-_MAX_EXPONENT,
 
 @inner
 def _scaled(digits: int, exponent: int, is_cut: bool, powers: FloatRows) -> float:
-    """digits × 10^exponent, or NaN where its rounding is in doubt. `is_cut` says that further digits followed."""
+    """digits × 10^exponent, or NaN where its rounding is undecided. `is_cut` says that further digits followed."""
     if digits == 0:
         return 0.0
     if abs(exponent) > _MAX_EXPONENT:
         return math.nan
     high = float(digits)
-    if digits < 2**53 and abs(exponent) <= 22:
+    if digits < 2**53 and abs(exponent) <= _EXACT_EXPONENT:
         power = powers[_MAX_EXPONENT + abs(exponent), 0]
         return high / power if exponent < 0 else high * power
     low = float(digits - int(high))
     power, power_low = powers[_MAX_EXPONENT + exponent, 0], powers[_MAX_EXPONENT + exponent, 1]
-    split, power_split = high * (2.0**27 + 1), power * (2.0**27 + 1)
+    split, power_split = high * _SPLITTER, power * _SPLITTER
     top, power_top = split - (split - high), power_split - (power_split - power)
     bottom, power_bottom = high - top, power - power_top
     product = high * power
     rest = ((top * power_top - product) + top * power_bottom + bottom * power_top) + bottom * power_bottom
     rest += high * power_low + low * power
-    doubt = product * 2.0**-80
-    least, most = product + (rest - doubt), product + (rest + doubt + (power if is_cut else 0.0))
+    error = product * _RELATIVE_ERROR
+    least, most = product + (rest - error), product + (rest + error + (power if is_cut else 0.0))
     return least if least == most else math.nan
 
 

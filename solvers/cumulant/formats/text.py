@@ -15,6 +15,7 @@ from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Longs
 
 MAX_IMPLIED_ENTRIES = 20_000_000  # table entries that a file stands for without listing them
+_UNDECIDED_PER_SCAN = 4096  # numbers left to Python: fewer calls of the kernel, against a larger buffer in each
 
 _WORD = re.compile(rb"[^\s#]+")
 _DECIMAL = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?")
@@ -57,7 +58,7 @@ def scan(data: bytes, offset: int = 0) -> Floats:
     """The finite numbers that `data` holds from `offset` on, between blanks and `#` comments."""
     text = np.frombuffer(data, np.uint8)
     values = np.empty((len(data) - offset) // 2 + 1)  # pages that stay unwritten take no memory
-    undecided = np.empty(4096, np.int64)
+    undecided = np.empty(_UNDECIDED_PER_SCAN, np.int64)
     filled = 0
     while offset < len(data):
         offset, count, undecided_count = scan_words(text, offset, POWERS, values[filled:], undecided)
