@@ -16,7 +16,7 @@ from cumulant.model.names import Names
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints, Longs
 
-_BATCH = 512
+_BATCH = 512  # factors checked at once: an odd one sends its whole batch down the slow path
 _Packed = tuple[Ints, Ints, Floats]  # some factors' arities, scopes and tables
 
 

@@ -1,10 +1,27 @@
-"""Arc consistency: rule out each state that some factor's zeros make impossible."""
+"""Arc consistency (AC-3): rule out each state that some factor's zeros make impossible."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, inner, strict_bare_kernel
+
+
+class Domains(NamedTuple):
+    start: Longs
+    alive: Bools
+    remaining: Ints  # each variable's living states
+    supported: Bools  # scratch
+
+
+class _Agenda(NamedTuple):
+    queue: Ints
+    queued: Bools
+    hard: Bools  # the factors that have zeros
+    harmless: Bools  # the tables that rule out no state of a whole domain, so that a shared one is read once
+    digits: Longs  # scratch
 
 
 def prune(graph: Graph, alive: Bools) -> bool:
@@ -17,65 +34,76 @@ def prune(graph: Graph, alive: Bools) -> bool:
     if not graph.has_zeros:
         return True
     hard = (ragged.reduce_rows(np.minimum, graph.tables, graph.table_start) == -np.inf)[graph.table_of]
-    queue = np.flatnonzero(hard).astype(np.int32)
+    domains = Domains(graph.state_start, alive, remaining, np.zeros(len(alive), np.bool_))
+    harmless, digits = np.zeros(len(graph.table_start), np.bool_), np.zeros(graph.arity.max(initial=0), np.int64)
+    agenda = _Agenda(np.flatnonzero(hard).astype(np.int32), hard.copy(), hard, harmless, digits)
+    start, _, factors = graph.incidence
     return _propagate(
-        graph.states, graph.state_start, graph.scope_start, graph.scopes, graph.table_of, graph.table_start,
-        graph.tables, graph.incidence.start, graph.incidence.factors, queue, hard.copy(), hard,
-        np.zeros(len(graph.table_start), np.bool_), np.zeros(graph.arity.max(initial=0) + 1, np.int64),
-        np.zeros(len(alive), np.bool_), remaining, alive,
-    )  # fmt: skip
+        graph.scope_start,
+        graph.scopes,
+        graph.table_of,
+        graph.table_start,
+        graph.tables,
+        start,
+        factors,
+        domains,
+        agenda,
+    )
 
 
-@kernel
+@inner
+def _find_supports(scope: Ints, table: Floats, domains: Domains, digits: Longs) -> bool:
+    """Mark the states of each possible entry whose states are all alive. False if there is none."""
+    start, possible = domains.start, False
+    for value in table:
+        allowed, k = value > -np.inf, 0
+        while allowed and k < len(scope):
+            allowed, k = domains.alive[start[scope[k]] + digits[k]], k + 1
+        for k in range(len(scope) * allowed):
+            domains.supported[start[scope[k]] + digits[k]] = True
+        possible |= allowed
+        for k in range(len(scope) - 1, -1, -1):
+            digits[k] += 1
+            if digits[k] < start[scope[k] + 1] - start[scope[k]]:
+                break
+            digits[k] = 0
+    return possible
+
+
+@inner
+def _revise(variable: int, domains: Domains) -> bool:
+    """Rule out the states that have no support. Returns whether there were any."""
+    before = domains.remaining[variable]
+    for state in range(domains.start[variable], domains.start[variable + 1]):
+        if domains.alive[state] and not domains.supported[state]:
+            domains.alive[state] = False
+            domains.remaining[variable] -= 1
+        domains.supported[state] = False
+    return domains.remaining[variable] < before
+
+
+@strict_bare_kernel
 def _propagate(
-    states: Ints, state_start: Longs, scope_start: Longs, scopes: Ints, table_of: Ints, table_start: Longs,
-    tables: Floats, incident_start: Longs, incident: Ints, queue: Out[Ints], queued: Out[Bools], hard: Bools,
-    harmless: Out[Bools], digits: Out[Longs], supported: Out[Bools], remaining: Out[Ints], alive: Out[Bools],
+    scope_start: Longs, scopes: Ints, table_of: Ints, table_start: Longs, tables: Floats, incident_start: Longs,
+    incident: Ints, domains: Domains, agenda: _Agenda,
 ) -> bool:  # fmt: skip
+    queue, queued, hard, harmless, digits = agenda
     head, tail = 0, len(queue)
     while head < tail:
-        factor = queue[head % len(queue)]
-        head += 1
+        factor, head = queue[head % len(queue)], head + 1
+        scope, table, whole = scopes[scope_start[factor] : scope_start[factor + 1]], table_of[factor], True
         queued[factor] = False
-        begin, arity, table = scope_start[factor], scope_start[factor + 1] - scope_start[factor], table_of[factor]
-        whole = True
-        for k in range(arity):
-            whole &= remaining[scopes[begin + k]] == states[scopes[begin + k]]
-        if whole and harmless[table]:  # a table shared by many factors is read once
+        for variable in scope:
+            whole &= domains.remaining[variable] == domains.start[variable + 1] - domains.start[variable]
+        if whole and harmless[table]:
             continue
-        possible = False
-        for entry in range(table_start[table], table_start[table + 1]):
-            allowed = tables[entry] > -np.inf
-            k = 0
-            while allowed and k < arity:
-                allowed = alive[state_start[scopes[begin + k]] + digits[k]]
-                k += 1
-            if allowed:
-                possible = True
-                for k in range(arity):
-                    supported[state_start[scopes[begin + k]] + digits[k]] = True
-            for k in range(arity - 1, -1, -1):
-                digits[k] += 1
-                if digits[k] < states[scopes[begin + k]]:
-                    break
-                digits[k] = 0
-        if not possible:
+        if not _find_supports(scope, tables[table_start[table] : table_start[table + 1]], domains, digits):
             return False
-        for k in range(arity):
-            variable = scopes[begin + k]
-            before = remaining[variable]
-            for state in range(state_start[variable], state_start[variable + 1]):
-                if alive[state] and not supported[state]:
-                    alive[state] = False
-                    remaining[variable] -= 1
-                supported[state] = False
-            if remaining[variable] < before:
+        for variable in scope:
+            if _revise(variable, domains):
                 whole = False
-                for position in range(incident_start[variable], incident_start[variable + 1]):
-                    other = incident[position]
+                for other in incident[incident_start[variable] : incident_start[variable + 1]]:
                     if other != factor and hard[other] and not queued[other]:
-                        queued[other] = True
-                        queue[tail % len(queue)] = other
-                        tail += 1
+                        queued[other], queue[tail % len(queue)], tail = True, other, tail + 1
         harmless[table] |= whole
     return True

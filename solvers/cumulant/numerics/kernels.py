@@ -106,9 +106,19 @@ def bare_kernel(function: Function) -> Function:
     return kernel(function, fastmath=_ANY_ORDER, _nrt=False)
 
 
+def strict_bare_kernel(function: Function) -> Function:
+    """A bare kernel whose sums keep their order."""
+    return kernel(function, _nrt=False)
+
+
 def inner(function: Function) -> Function:
     """A function called from kernels in any file. It is compiled for each kind of kernel, with that one's rules."""
     return cast(Function, register_jitable(**_INNER_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """An inner function that is always inlined, since a call would copy every array of a large named tuple."""
+    return cast(Function, register_jitable(**_INNER_OPTIONS, forceinline=True)(function))
 
 
 def compile_all(share: int = 0, shares: int = 1) -> None:

@@ -9,10 +9,12 @@ from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Task
 
 TOLERANCE = 1e-6
-_SPARE_SECONDS = 0.02
+_SPARE_SECONDS = 0.02  # kept back for the last report
 _REPORT_SECONDS = 1.0  # the longest between reports, unless they would take over a tenth of the time
 _WINDOW = 30  # sweeps with no new least residual before the damping rises
-_SHORTEST_STEP = 0.2
+_PROGRESS = 0.99  # a residual is a new least below this share of the last
+_STEP_DECAY, _SHORTEST_STEP = 0.7, 0.2  # shorter steps calm more oscillations, and settle more slowly
+_FIRST_SWEEPS, _MOST_SWEEPS = 31, 512  # between reports, each of which costs about a sweep
 _HISTORY_BYTES = 160e6  # beyond this, reading the history costs more than the sweeps that it saves
 _PLAIN_SWEEPS = 16  # where there may be several fixed points, plain sweeps choose one before any acceleration
 
@@ -56,7 +58,7 @@ class Iteration:
     def advance(self, sweeps: int | None = None) -> Pausing[None]:
         """Sweep until a report is due: by default after 1, 32, 64, ... sweeps, and just before time is up."""
         done = self.sweeps - self._first
-        due = self.sweeps + (sweeps or (min(max(done, 31), 512) if done else 1))
+        due = self.sweeps + (sweeps or (min(max(done, _FIRST_SWEEPS), _MOST_SWEEPS) if done else 1))
         resumed = clock()
         report_seconds = resumed - self._paused_at
         while True:
@@ -77,10 +79,10 @@ class Iteration:
             yield from self._accelerate(done)
         self.residual = yield from self._sweeper.sweep(self._step, done % 2 == 1)
         self.sweeps += 1
-        if self.residual < 0.99 * self._least:
+        if self.residual < _PROGRESS * self._least:
             self._least, self._least_at = self.residual, self.sweeps
         elif self.sweeps - self._least_at >= _WINDOW / self._step and self._task.options.damping is None:
-            self._step = max(0.7 * self._step, min(self._step, _SHORTEST_STEP))
+            self._step = max(_STEP_DECAY * self._step, min(self._step, _SHORTEST_STEP))
             self._least, self._least_at = math.inf, self.sweeps
 
     def _accelerate(self, done: int) -> Pausing[None]:

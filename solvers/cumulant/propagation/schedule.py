@@ -16,12 +16,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Work is counted in rough nanoseconds.
-_BATCH_WORK = 2e6
+_BATCH_WORK = 2e6  # more saves Python's calls, and delays a pause
 _MOST_BATCH_WORK = 1e7  # allowed where less would leave lanes empty
 _THREAD_WORK = 1.5e5  # less than this does not pay for waking a thread
 _BATCH_FACTORS = 30_000  # so that NumPy's temporaries stay in the cache
 _CACHED_VARIABLES = 2**18  # more are cut into ranges even for one thread
-_FEWEST_ROWS = 8
+_FEWEST_ROWS = 8  # factors in one row see stale beliefs, so fewer rows fill more lanes but need more sweeps
 _PAUSE_SECONDS = 0.025
 
 

@@ -15,8 +15,8 @@ from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
 
 _LARGEST = 1e6  # splitting a table into fields and a coupling keeps ten digits after the point up to here
-_LANES = 128
-_EDGE_WORK = 4.0
+_LANES = 128  # more amortise the start of each loop, and fall out of the first cache
+_EDGE_WORK = 4.0  # in rough nanoseconds
 # A 2×2 table as its mean, the log-odds that it gives each end, and its coupling (twice the physicist's J).
 _TERMS = np.array([[0.5, 0.5, 0.5, 0.5], [-1, -1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1]]) / 2
 

@@ -4,13 +4,27 @@ Arrays have one column for each lane. A batch's rows follow one another, and eac
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from cumulant.numerics.elementary import exp, log, twice_atanh
-from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Out, inner, kernel, vector_kernel
+from cumulant.numerics.kernels import (
+    FloatRows,
+    Floats,
+    IntRows,
+    Ints,
+    Out,
+    bare_kernel,
+    i64,
+    inlined,
+    inner,
+    kernel,
+    vector_kernel,
+)
 
 SMALLEST = 1e-290  # added to a sum that may have underflowed: more than all that it can have lost
+_PEAK, _WORST, _SHIFT = 2, 3, 4  # rows of `work`, from its end
 
 
 @inner
@@ -192,69 +206,85 @@ def band_message(
                 work[plain + count + 1, lane] = work[plain + count, lane] + value
 
 
-@vector_kernel
-def sweep_tables(
-    first: IntRows, shape: Ints, tables: FloatRows, page_rows: int, reach: int, rho: FloatRows,
-    messages: Out[FloatRows], beliefs: Out[Floats], work: Out[FloatRows], log_sums: Out[FloatRows],
-    step: float, backward: bool, weighted: bool,
-) -> float:  # fmt: skip
-    """Update factors of one shape whose `tables` are weights of at most 1, or a band if `reach` is positive.
+class TableRows(NamedTuple):
+    """Factors of one shape, whose `tables` are weights of at most 1, or a band if `reach` is positive."""
 
-    Messages and beliefs are logarithms. Returns the largest change that a full step would make: to a log-message, or
-    if `weighted` to a message. With a `step` of 0 it fills `log_sums` with the log of each factor's normaliser.
-    """
-    rows, lanes = rho.shape
-    arity, total = len(shape), len(messages) // rows
-    peak, worst, shift = len(work) - 2, len(work) - 3, len(work) - 4
+    first: IntRows
+    shape: Ints
+    rho: FloatRows
+    messages: FloatRows
+    tables: FloatRows
+    page_rows: int  # of `tables` for each row of factors; 0 if all have one table
+    reach: int
+    weighted: bool  # whether the residual is the change to a message, rather than to its logarithm
+
+
+@inlined
+def _read_cavities(batch: TableRows, row: int, beliefs: Floats, work: FloatRows) -> None:
+    """exp(B_v - m_fv) over its peak, for each axis. The sum of the log-peaks goes to the row `_SHIFT`."""
+    base, begin, peak, shift = row * (len(batch.messages) // len(batch.rho)), 0, len(work) - _PEAK, len(work) - _SHIFT
+    _fill(work, shift, shift + 1, 0.0)
+    for axis, size in enumerate(batch.shape):
+        _exchange(work, begin, begin + size, batch.first, row * len(batch.shape) + axis, beliefs, np.bool_(False))
+        _fill(work, peak, peak + 1, -np.inf)
+        for position in range(begin, begin + size):
+            for lane in range(work.shape[1]):
+                work[position, lane] -= batch.messages[base + position, lane]
+                work[peak, lane] = _larger(work[position, lane], work[peak, lane])
+        for position in range(begin, begin + size):
+            for lane in range(work.shape[1]):
+                work[position, lane] = exp(work[position, lane] - work[peak, lane])
+        for lane in range(work.shape[1]):
+            work[shift, lane] += work[peak, lane]
+        begin += size
+
+
+@inlined
+def _write_messages(batch: TableRows, row: int, beliefs: Floats, work: FloatRows, step: float) -> None:
+    """Move the log-messages towards those in `work`, and correct the beliefs."""
+    messages, total = batch.messages, len(batch.messages) // len(batch.rho)
+    begin, peak, worst = 0, len(work) - _PEAK, len(work) - _WORST
+    for axis, size in enumerate(batch.shape):
+        _peak(work, total + begin, total + begin + size, peak)
+        for lane in range(work.shape[1]):
+            work[peak, lane] = 1 / work[peak, lane]
+        for position in range(begin, begin + size):
+            for lane in range(work.shape[1]):
+                message = work[total + position, lane] * work[peak, lane]
+                change = log(message) - messages[row * total + position, lane]
+                residual = abs(change) * (message if batch.weighted and change < 0 else 1.0)
+                work[worst, lane] = _larger(residual, work[worst, lane])
+                messages[row * total + position, lane] += step * change
+                work[position, lane] = step * change * batch.rho[row, lane]
+        _exchange(work, begin, begin + size, batch.first, row * len(batch.shape) + axis, beliefs, np.bool_(True))
+        begin += size
+
+
+@bare_kernel
+def sweep_tables(
+    batch: TableRows, beliefs: Out[Floats], work: Out[FloatRows], log_sums: Out[FloatRows], step: float, backward: bool
+) -> float:
+    """Returns the largest change that a full step would make. A `step` of 0 gives the normalisers' `log_sums`."""
+    (rows, lanes), states, worst = batch.rho.shape, batch.shape[0], len(work) - _WORST
+    total, largest = len(batch.messages) // rows, 0.0
     _fill(work, worst, worst + 1, 0.0)
     for count in range(rows):
         row = rows - 1 - count if backward else count
-        base, begin = row * total, 0
-        _fill(work, shift, shift + 1, 0.0)
-        for axis in range(arity):
-            end = begin + shape[axis]
-            _exchange(work, begin, end, first, row * arity + axis, beliefs, np.bool_(False))
-            _fill(work, peak, peak + 1, -np.inf)
-            for position in range(begin, end):
-                for lane in range(lanes):
-                    work[position, lane] -= messages[base + position, lane]
-                    work[peak, lane] = _larger(work[position, lane], work[peak, lane])
-            for position in range(begin, end):
-                for lane in range(lanes):
-                    work[position, lane] = exp(work[position, lane] - work[peak, lane])
-            for lane in range(lanes):
-                work[shift, lane] += work[peak, lane]
-            begin = end
-        if reach:
-            for side in range(2):
-                into = side * shape[0]
-                band_message(work, into, total + shape[0] - into, 2 * total, shape[0], reach, tables, row * page_rows)
+        _read_cavities(batch, row, beliefs, work)
+        page = row * batch.page_rows
+        if batch.reach:
+            for into in (0, i64(states)):
+                band_message(work, into, total + states - into, 2 * total, states, batch.reach, batch.tables, page)
         else:
-            _contract(work, shape, total, tables, row * page_rows)
-        if step == 0:
-            for lane in range(lanes):
-                mass = 0.0
-                for position in range(shape[0]):
-                    mass += work[position, lane] * work[total + position, lane]
-                log_sums[row, lane] = math.log(mass) + work[shift, lane]
+            _contract(work, batch.shape, total, batch.tables, page)
+        if step:
+            _write_messages(batch, row, beliefs, work, step)
             continue
-        begin = 0
-        for axis in range(arity):
-            end = begin + shape[axis]
-            _peak(work, total + begin, total + end, peak)
-            for lane in range(lanes):
-                work[peak, lane] = 1 / work[peak, lane]
-            for position in range(begin, end):
-                for lane in range(lanes):
-                    message = work[total + position, lane] * work[peak, lane]
-                    change = log(message) - messages[base + position, lane]
-                    size = abs(change) * (message if weighted and change < 0 else 1.0)
-                    work[worst, lane] = _larger(size, work[worst, lane])
-                    messages[base + position, lane] += step * change
-                    work[position, lane] = step * change * rho[row, lane]
-            _exchange(work, begin, end, first, row * arity + axis, beliefs, np.bool_(True))
-            begin = end
-    largest = 0.0
+        for lane in range(lanes):
+            mass = 0.0
+            for position in range(states):
+                mass += work[position, lane] * work[total + position, lane]
+            log_sums[row, lane] = math.log(mass) + work[len(work) - _SHIFT, lane]
     for lane in range(lanes):
         largest = _larger(work[worst, lane], largest)
     return largest

@@ -12,13 +12,15 @@ from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs
 from cumulant.propagation.engine import Batch, Engine, log_sum_exp
 from cumulant.propagation.schedule import plan
-from cumulant.propagation.sweep_kernels import sweep_tables
+from cumulant.propagation.sweep_kernels import TableRows, sweep_tables
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
 from cumulant.structure.bands import WIDEST_SPREAD, Bands, find_bands
 
 _WIDEST_BESIDE_ZEROS = 60.0  # zeros can leave only the unlikely terms of a sum
-_FEWEST_SHARING = 256
+_FEWEST_SHARING = 256  # factors with one table that get batches of their own: fewer would leave lanes empty
+_KEPT_SHARE = 0.7  # of the memory, up to which the tables' weights are kept rather than made for each sweep
+_RELATIVE_RESIDUAL = 1e-3  # a log-message below -1 / this is compared relatively, as it keeps fewer digits
 _WORK_NUMBERS = 2**16  # in the scratch space of one batch, to stay in the cache
 
 
@@ -95,7 +97,7 @@ class LogBatch(Batch):
             fresh = np.maximum(np.concatenate(parts), self._floor)
             change = fresh - messages
             weight = np.where(change < 0, np.exp(fresh), 1.0) if _may_diverge(self.graph) else 1.0
-            residual = max(residual, float((np.abs(change) * weight / (1 - 1e-3 * fresh)).max()))
+            residual = max(residual, float((np.abs(change) * weight / (1 - _RELATIVE_RESIDUAL * fresh)).max()))
             share = step * self._caution
             messages[:] = (1 - share) * messages + share * fresh
             np.add.at(beliefs, places, share * change * self.rho[row])
@@ -145,10 +147,9 @@ class WeightBatch(LogBatch):
         page_rows = len(tables) // len(self.factors) if peaks.ndim else 0
         work = np.empty((_work_rows(self.shape), self.factors.shape[1]))
         log_sums = np.empty(self.factors.shape)
-        residual = sweep_tables(
-            self.first, self.sizes, tables, page_rows, self.reach, self.rho, self.messages, beliefs, work, log_sums,
-            step, backward, _may_diverge(self.graph),
-        )  # fmt: skip
+        weighted = _may_diverge(self.graph)
+        batch = TableRows(self.first, self.sizes, self.rho, self.messages, tables, page_rows, self.reach, weighted)
+        residual = sweep_tables(batch, beliefs, work, log_sums, step, backward)
         return residual, log_sums if step else log_sums + peaks
 
     def sweep(self, beliefs: Floats, step: float, backward: bool) -> float:
@@ -212,7 +213,7 @@ class TableEngine(Engine[LogBatch]):
         del tags
         shapes = [tuple(graph.states[graph.scope(example)].tolist()) for example in examples]
         own = np.array([math.prod(shape) for shape in shapes]) @ (np.bincount(kinds) * (forms[examples] == Form.OWN))
-        keeps = self._bare_size + 8 * own <= 0.7 * self._allowance.memory
+        keeps = self._bare_size + 8 * own <= _KEPT_SHARE * self._allowance.memory
         self.size = self._bare_size + 8 * int(own) * keeps
         costs = np.array([_cost(shape, form, keeps) for shape, form in zip(shapes, forms[examples], strict=True)])
         work, lanes = costs.reshape(-1, 2).T
@@ -280,7 +281,7 @@ class TableEngine(Engine[LogBatch]):
 
 
 def _cost(shape: tuple[int, ...], form: Form, keeps: bool) -> tuple[float, int]:
-    """The work for one factor, and the most lanes."""
+    """The work for one factor in rough nanoseconds, and the most lanes."""
     entries = math.prod(shape)
     if form == Form.LOGS:
         return 8.0 * len(shape) * entries, 4096

@@ -11,32 +11,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from cumulant.errors import ZeroProbability
-from cumulant.exact.simplify import rewriting
-from cumulant.exact.simplify.rewriting import (
-    ARITY,
-    DEGREE,
-    GONE,
-    HEAD,
-    PINNED,
-    QUEUE,
-    QUEUED,
-    SCOPE,
-    SIZE,
-    TABLE,
-    VARIABLE,
-)
+from cumulant.exact.simplify import rewriting, workspace
+from cumulant.exact.simplify.workspace import ARITY, DEGREE, GONE, PINNED, SCOPE, SIZE, TABLE, Workspace
+from cumulant.model import slots
 from cumulant.model.conditioning import condition
 from cumulant.model.graph import Beliefs, Graph, independent_factor_beliefs
 from cumulant.numerics import ragged, rounding
-from cumulant.numerics.kernels import Floats, LongRows, Longs
+from cumulant.numerics.kernels import Longs
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Reduction, Wants
 
 FILE_ROUNDING = 1e-6  # how far a table may be from a simpler one, when only log Z is wanted
-_OWN_ROUNDING = 1e-13
-_MOST_ENTRIES = 8_000_000
+_OWN_ROUNDING = 1e-13  # the same, when beliefs are
+_MOST_ENTRIES = 8_000_000  # beyond this, rewriting takes too much of a budget
+_FEW_ENTRIES = 500_000  # below this, it is too quick to be worth predicting
+_LEAST_THIN_SHARE = 0.02  # of the variables of a large, soft, pairwise graph that must lie on chains or be leaves
 _BYTES_PER_ENTRY = 200
-_ROUNDS = 4
+_ROUNDS = 4  # of rewriting and pruning in turn
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,31 +78,28 @@ def _promising(graph: Graph, memory: float) -> bool:
     entries = graph.entry_start[-1] + len(graph.unary)
     if not graph.factor_count or entries > min(_MOST_ENTRIES, memory / _BYTES_PER_ENTRY):
         return False
-    if entries < 500_000 or graph.has_zeros or not graph.is_pairwise:
+    if entries < _FEW_ENTRIES or graph.has_zeros or not graph.is_pairwise:
         return True
-    return bool(np.mean(np.bincount(graph.scopes, minlength=graph.variable_count) <= 2) > 0.02)
+    return bool(np.mean(np.bincount(graph.scopes, minlength=graph.variable_count) <= 2) > _LEAST_THIN_SHARE)
 
 
 @dataclass(frozen=True, eq=False)
 class _Rewritten:
     source: Graph
     graph: Graph
-    kept: Longs  # the rows of `factors` that are the unary terms of `graph`, and then its factors
-    factors: LongRows
-    slots: LongRows
-    pool: Floats
-    tape: LongRows
+    kept: Longs  # the workspace's factors that are the unary terms of `graph`, and then its factors
+    space: Workspace
     slack: float
     rounded: float  # the sizes of the numbers that were rounded, summed
     sums: int
 
     @property
     def memory(self) -> float:
-        return 3.0 * self.pool.nbytes + 4 * self.factors.nbytes
+        return 3.0 * self.space.pool.nbytes + 4 * self.space.factors.nbytes
 
     @property
     def needs_factors(self) -> bool:
-        return bool(self.factors[self.kept[self.graph.variable_count :], PINNED].any())
+        return bool(self.space.factors[self.kept[self.graph.variable_count :], PINNED].any())
 
     def margin(self, value: float) -> float:
         # Each bounds the rounding. The first is smaller on long chains, and the second with huge penalties.
@@ -123,54 +111,60 @@ class _Rewritten:
         if self.needs_factors:
             tables = independent_factor_beliefs(self.graph, known) if beliefs.factors is None else beliefs.factors
             known, kept = np.concatenate([known, tables]), self.kept
-        every = np.zeros(len(self.pool))
-        every[ragged.spans(self.factors[kept, TABLE], self.factors[kept, SIZE])] = known
-        variables = np.zeros((self.source.variable_count, 5), np.int64)
-        at = np.empty(self.factors[:, SIZE].max(), np.int64)
-        rewriting.undo(self.source.states, self.factors, self.slots, self.pool, self.tape, variables, at, every)
+        factors, every = self.space.factors, np.zeros(len(self.space.pool))
+        every[ragged.spans(factors[kept, TABLE], factors[kept, SIZE])] = known
+        scratch = {"strides": np.zeros_like(self.space.strides), "index": np.empty(factors[:, SIZE].max(), np.int32)}
+        rewriting.undo(self.space._replace(**scratch), every)
         return Beliefs(every[: len(self.source.unary)].copy())
 
 
-def _rewrite(source: Graph, lifting: bool) -> Pausing[_Rewritten]:
-    count = source.variable_count
-    graph = source.with_factors(np.argsort(-source.arity, kind="stable"))  # a factor comes after those that cover it
-    given, slot_count = count + graph.factor_count, count + len(graph.scopes)
-    entries = len(graph.unary) + int(graph.entry_start[-1])
-    factors, slots = np.zeros((4 * given + 1000, 6), np.int64), np.empty((5 * slot_count + 4000, 3), np.int64)
-    pool, tape = np.empty(5 * entries + 100_000), np.empty((len(factors) + 1, 2), np.int64)
+def _workspace(graph: Graph, lifting: bool) -> Workspace:
+    """The graph, with every variable queued and room for four or five times as much."""
+    count, entries = graph.variable_count, slots.count(graph)
+    given, slot_count, starts = count + graph.factor_count, count + len(graph.scopes), slots.table_start(graph)
+    factors, scopes = np.zeros((4 * given + 1000, 6), np.int64), np.empty(5 * slot_count + 4000, np.int32)
     factors[:given, SCOPE] = np.concatenate([np.arange(count), count + graph.scope_start[:-1]])
     factors[:given, ARITY] = np.concatenate([np.ones(count, np.int32), graph.arity])
-    starts = np.concatenate([graph.state_start[:-1], len(graph.unary) + graph.entry_start])
     factors[:given, TABLE], factors[:given, SIZE], factors[:count, PINNED] = starts[:-1], np.diff(starts), lifting
-    slots[:slot_count, VARIABLE] = np.concatenate([np.arange(count), graph.scopes])
-    pool[:entries] = np.concatenate([graph.unary, graph.entries()])
-    variables = np.zeros((count, 5), np.int64)
-    variables[:, HEAD], variables[:, QUEUED], variables[:, QUEUE] = -1, 1, np.arange(count)
-    used, totals = np.array([given, slot_count, entries, 0, count, 0, count, 0]), np.zeros(4)
-    inputs, at = np.empty(1000, np.int64), np.empty(max(4 * factors[:given, SIZE].max(), 1 << 14), np.int64)
-    trying, tolerance = not lifting and graph.has_zeros, _OWN_ROUNDING if lifting else FILE_ROUNDING
-    while rewriting.rewrite(
-        graph.states, lifting, trying, tolerance, factors, slots, variables, pool, tape, used, totals, inputs, at
-    ):
+    pool, variables = np.empty(5 * entries + 100_000), np.zeros((count, 4), np.int64)
+    scopes[:slot_count], pool[:entries] = np.concatenate([np.arange(count), graph.scopes]), slots.logs(graph)
+    variables[:, workspace.HEAD], variables[:, workspace.QUEUED], variables[:, workspace.QUEUE] = (
+        -1,
+        1,
+        np.arange(count),
+    )
+    index = np.empty(max(4 * factors[:given, SIZE].max(), 1 << 14), np.int32)
+    links, tape = np.empty((len(scopes), 2), np.int64), np.empty((len(factors) + 1, 2), np.int64)
+    used, strides = np.array([given, slot_count, entries, 0, count, 0, count, 0, 0]), np.zeros(count, np.int32)
+    return Workspace(
+        graph.states.copy(), factors, scopes, pool, strides, index, variables, links, tape, used, np.zeros(4)
+    )
+
+
+def _rewrite(source: Graph, lifting: bool) -> Pausing[_Rewritten]:
+    graph = source.with_factors(np.argsort(-source.arity, kind="stable"))  # a factor comes after those that cover it
+    w, bucket = _workspace(graph, lifting), np.empty(rewriting.MOST_NEIGHBOURS + 1, np.int64)
+    rules = rewriting.Rules(lifting, not lifting and graph.has_zeros, _OWN_ROUNDING if lifting else FILE_ROUNDING)
+    while rewriting.rewrite(w, rules, bucket):
         yield
-    if not totals[rewriting.CONSTANT] > -math.inf:
+    constant, constant_error, rounded, slack = w.totals.tolist()
+    if not constant > -math.inf:
         raise ZeroProbability
 
-    factors, pool = factors[: used[rewriting.FACTORS]], pool[: used[rewriting.POOL]]
-    alive, kept = variables[:, DEGREE] >= 0, np.flatnonzero(factors[:, GONE] == 0)
+    factors, pool, count = w.factors[: w.used[workspace.FACTORS]], w.pool[: w.used[workspace.POOL]], len(w.states)
+    alive, kept = w.variables[:, DEGREE] >= 0, np.flatnonzero(factors[:, GONE] == 0)
     unary, rest = factors[kept[kept < count]], factors[kept[kept >= count]]
     reduced = Graph(
         states=graph.states[alive],
         unary=pool[ragged.spans(unary[:, TABLE], unary[:, SIZE])],
         scope_start=ragged.starts(rest[:, ARITY]),
-        scopes=(np.cumsum(alive, dtype=np.int32) - 1)[slots[ragged.spans(rest[:, SCOPE], rest[:, ARITY]), VARIABLE]],
+        scopes=(np.cumsum(alive, dtype=np.int32) - 1)[w.scopes[ragged.spans(rest[:, SCOPE], rest[:, ARITY])]],
         table_of=np.arange(len(rest), dtype=np.int32),
         weights=np.ones(len(rest)),
         table_start=ragged.starts(rest[:, SIZE]),
         tables=pool[ragged.spans(rest[:, TABLE], rest[:, SIZE])],
-        constant=math.fsum([graph.constant, totals[rewriting.CONSTANT], totals[rewriting.CONSTANT_ERROR]]),
+        constant=math.fsum([graph.constant, constant, constant_error]),
     )
-    return _Rewritten(
-        source, reduced, kept, factors, slots, pool, tape[: used[rewriting.TAPE]], float(totals[rewriting.SLACK]),
-        float(totals[rewriting.ROUNDING]), int(used[rewriting.SUMS]),
-    )  # fmt: skip
+    nothing, tape = np.empty((0, 0), np.int64), w.tape[: w.used[workspace.TAPE]]
+    held = w._replace(factors=factors, pool=pool, tape=tape, index=w.index[:0].copy(), variables=nothing, links=nothing)
+    return _Rewritten(source, reduced, kept, held, slack, rounded, int(w.used[workspace.SUMS]))
