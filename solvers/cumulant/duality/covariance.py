@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from cumulant.duality import conditionals
 from cumulant.duality.dual import Family
 from cumulant.exact.circuit.junction import Cost, Covariance, Junction
 from cumulant.methods.decomposition.pieces import find_plan
 from cumulant.model import slots
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.sampling import gibbs
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Allowance, Step, Steps
 from cumulant.structure import feasible
 
-_CHAINS = 64
+_CHAINS, _UNTEMPERED = 64, np.ones(1)
 _SLOTS_A_STEP = 1_000_000
 _BURN_IN = 0.2  # of the time
 _ENOUGH_SAMPLES = 1_000_000
@@ -62,14 +62,15 @@ class Estimator:
         if (stuck := graph.log_weights(rows) == -np.inf).any():
             rows[stuck] = yield from feasible.search(graph, self.allowance, prefer=self.marginals, method="covariance")
         taken = np.ascontiguousarray(slots.taken(graph, rows).T)
-        around, weights = conditionals.neighbourhoods(graph), np.empty(graph.states.max())
+        around, size = gibbs.blankets(graph, np.ones(graph.factor_count)), graph.variable_count
 
         def draw(sweeps: int) -> FloatRows:
             """T of each chain after each sweep."""
             seen = np.empty((sweeps, *taken.shape), np.int64)
             for index in range(sweeps):
-                uniforms = random.random((chains, graph.variable_count))
-                conditionals.sweep(*around, logs, uniforms, weights, taken)
+                for row, own, uniforms in zip(rows, taken, random.random((chains, size)), strict=True):
+                    gibbs.visit(around, logs, logs, _UNTEMPERED, 0, uniforms, row, own[size:])
+                taken[:, :size] = graph.state_start[:-1] + rows
                 seen[index] = taken
             starts = np.arange(0, seen.size + 1, taken.shape[1])
             return (

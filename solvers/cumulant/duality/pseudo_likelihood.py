@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from cumulant.duality import conditionals
 from cumulant.model import slots
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, LongRows
+from cumulant.sampling import gibbs
 from cumulant.solving import costs, lbfgs
 from cumulant.solving.lbfgs import Point, Work
 from cumulant.solving.steps import Allowance, Step, Steps
@@ -32,8 +32,8 @@ def _work(graph: Graph) -> int:
 
 def within_one_move(graph: Graph, taken: LongRows) -> Bools:
     """Among the slots that no row takes, those of a possible state that differs from a row in one variable."""
-    slope, weights = np.zeros(slots.count(graph)), np.empty(graph.states.max(initial=0))
-    conditionals.surprise(*conditionals.neighbourhoods(graph), _support(graph), weights, taken, slope)
+    slope = np.zeros(slots.count(graph))
+    gibbs.surprise(gibbs.blankets(graph, np.ones(graph.factor_count)), _support(graph), taken, slope)
     return slope > 0
 
 
@@ -53,7 +53,7 @@ class Climb:
 
     def steps(self) -> Steps:
         graph, columns, count = self.graph, self.columns, len(self.taken)
-        around, weights = conditionals.neighbourhoods(graph), np.empty(graph.states.max(initial=0))
+        around = gibbs.blankets(graph, np.ones(graph.factor_count))
         support, ridge = _support(graph), max(self.l2, _RIDGE / count)
         yield _PAUSE
         curvature = columns.power(2) @ (np.bincount(self.taken.ravel(), minlength=len(support)) / count) + ridge
@@ -64,7 +64,7 @@ class Climb:
             logs, slope, value = support + theta @ columns, np.zeros(len(support)), 0.0
             for block in blocks:
                 yield _PAUSE
-                value += conditionals.surprise(*around, logs, weights, block, slope) / count
+                value += gibbs.surprise(around, logs, block, slope) / count
             value += ridge / 2 * float(theta @ theta)
             return Point(theta, value, 1e-12 * value, columns @ slope / count + ridge * theta, curvature)
 

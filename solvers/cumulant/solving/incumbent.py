@@ -13,13 +13,18 @@ FORBIDDING = 1e15  # a log-weight below minus this is a user's way to say "impos
 _IMPOSSIBLE = -1e250  # for comparing two states that both break something
 
 
+def scope_strides(graph: Graph) -> Ints:
+    """For each place in a scope, how far the factor's entry moves as that variable takes its next state."""
+    strides = np.ones(len(graph.scopes), np.int32)
+    for axis in range(int(graph.arity.max(initial=0)) - 2, -1, -1):
+        slots = graph.scope_start[:-1][graph.arity > axis + 1] + axis
+        strides[slots] = strides[slots + 1] * graph.states[graph.scopes[slots + 1]]
+    return strides
+
+
 class Incumbent:
     def __init__(self, graph: Graph, state: Ints) -> None:
-        self.graph = graph
-        self.strides = np.ones(len(graph.scopes), np.int32)
-        for axis in range(int(graph.arity.max(initial=0)) - 2, -1, -1):
-            slots = graph.scope_start[:-1][graph.arity > axis + 1] + axis
-            self.strides[slots] = self.strides[slots + 1] * graph.states[graph.scopes[slots + 1]]
+        self.graph, self.strides = graph, scope_strides(graph)
         self._take(state, *self._terms(state))
 
     def entries(self, state: Ints) -> Longs:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cumulant.methods.directed import planning
 from cumulant.methods.directed.network import Network
-from cumulant.methods.directed.restarts import Scout
+from cumulant.methods.directed.restarts import ModeSearch
 from cumulant.methods.directed.shortfall import shortfall
 from cumulant.methods.naive_mean_field.fit import Fit
 from cumulant.numerics import ragged, rounding
@@ -23,7 +23,11 @@ from cumulant.structure.couplings import stand_in
 METHOD = "directed"
 _GROWTH = 5.0  # of the size, from one level to the next
 _ELASTICITY = 0.75  # size ∝ price^-this, roughly
-_MOST_PASSES = 8
+_MOST_PASSES = 8  # over one q; a larger q then gains more
+_FIRST_PRICE = 4e-3  # nats that a table of a pair's size must gain: less starts with a larger q
+_STRETCH = 2.2  # a level grows by up to this more, if that makes it the last that the time allows
+_SMOOTHING = 0.03  # of the marginals that guide a plan, so that no variable seems decided
+_WORTHWHILE = 0.03  # the share of a level's gain that another pass must promise
 _ENTRIES_A_STEP = 1_000_000
 _SAMPLING_SHARE = 0.01
 
@@ -55,7 +59,7 @@ class Ascent:
         self.first_marginals = marginals
         self.best = Fit(-math.inf, marginals)
         states = max(len(marginals) / max(task.graph.variable_count, 1), 2)
-        self.price, self.size = 4e-3 / states**2, 0.0  # of the last q
+        self.price, self.size = _FIRST_PRICE / states**2, 0.0  # of the last q
         self.most_size = math.inf
         self.gain = math.inf  # what the last level added
         self.passes, self.seconds_an_entry, self.seconds = 0, costs.SWEPT_ENTRY, task.allowance.seconds_left()
@@ -65,7 +69,7 @@ class Ascent:
         is_constrained = feasible.is_constrained(self.task.graph)
         recipes = _HARD if is_constrained else _SOFT
         favourite, target = recipes[0], 0.0
-        scout = Scout(self.task) if Scout.fits(self.task) and not is_constrained else None
+        modes = ModeSearch(self.task) if ModeSearch.fits(self.task) and not is_constrained else None
         while True:
             before = self.best.lower
             for recipe in self._while_cheap(favourite, recipes * 4 if is_constrained else recipes[1:]):
@@ -81,8 +85,8 @@ class Ascent:
                 elif self.best is not old:  # under constraints q leaves out states, of which its samples show nothing
                     yield from self._estimate(network)
                 del network
-            if scout is not None:
-                yield from self._try_other_modes(scout, target)
+            if modes is not None:
+                yield from self._try_other_modes(modes, target)
             if self.best.lower == -math.inf:
                 favourite = recipes[-1]
             self.gain = self.best.lower - before if before > -math.inf else math.inf
@@ -90,17 +94,17 @@ class Ascent:
             affordable = self.task.allowance.seconds_left() / self._seconds(favourite, 1.0)
             target = max(target, self.size) * _GROWTH
             most = min(affordable, self.most_size)
-            target = max(most if most < 2.2 * target else target, 1.0)
+            target = max(most if most < _STRETCH * target else target, 1.0)
 
-    def _try_other_modes(self, scout: Scout, target: float) -> Steps:
-        mode = yield from scout.search()
+    def _try_other_modes(self, modes: ModeSearch, target: float) -> Steps:
+        mode = yield from modes.search()
         if mode is None or self._seconds(Recipe(), self.size) > 0.1 * self.task.allowance.seconds_left():
             return
         if (network := (yield from as_steps(self._plan(target), METHOD))) is not None:
             old = self.best
             yield from self._climb(network, Recipe(), mode)
             if self.best.lower > old.lower + 0.3 * min(self.gain, 1):
-                self.first_marginals, scout.has_paid = self.best.marginals, True
+                self.first_marginals, modes.has_paid = self.best.marginals, True
 
     def _estimate(self, network: Network) -> Steps:
         graph, allowance = self.task.graph, self.task.allowance
@@ -137,7 +141,8 @@ class Ascent:
         graph, allowance = self.task.graph, self.task.allowance
         memory = allowance.memory - 48 * len(graph.unary)
         memory -= 16 * graph.entry_start[-1] * (self.task.wants == "factor_beliefs")
-        guide = yield from stand_in(graph, 0.97 * self._blend() + 0.03 / np.repeat(graph.states, graph.states))
+        uniform = 1 / np.repeat(graph.states, graph.states)
+        guide = yield from stand_in(graph, (1 - _SMOOTHING) * self._blend() + _SMOOTHING * uniform)
         if self.size:  # so that no two plans are the same
             guide.precision[:] *= self.random.uniform(1, 1.3, graph.variable_count)
         planning_seconds = costs.PLANNED_SLOT * len(graph.scopes)
@@ -194,7 +199,7 @@ class Ascent:
                 self.seconds_an_entry = max(began - seconds_left(), 1e-6) / max(network.size, 1)
             if stage is _REAL:
                 # Another pass must promise to beat the best, and by a fair share of what a level gains.
-                worthwhile = max(0.03 * min(self.gain, 30), 0.5 * (self.best.lower - lower), 1e-9)
+                worthwhile = max(_WORTHWHILE * min(self.gain, 30), 0.5 * (self.best.lower - lower), 1e-9)
                 if network.is_exact or value - previous < worthwhile:
                     return
                 previous = value

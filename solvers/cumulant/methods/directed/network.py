@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from cumulant.methods.directed.pass_kernels import draw, improve, marginalise
+from cumulant.methods.directed.pass_kernels import Tables, draw, improve, marginalise
 from cumulant.methods.directed.planning_kernels import Layout
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
@@ -38,16 +38,15 @@ class Network:
     def start(self, marginals: Floats) -> Pausing[None]:
         """Make the variables independent, with these marginals."""
         graph, layout = self.graph, self.layout
-        self._q, self._entries = np.empty(self._q_start[-1]), np.empty(layout.entry_start[-1])
-        self._sums, self._rows = np.empty(self.largest), np.empty(self.largest // 2)
-        self._index = np.empty(self.largest // 2, np.int32)
-        self._strides = np.zeros(graph.variable_count, np.int32)
+        q, entries, half = np.empty(self._q_start[-1]), np.empty(layout.entry_start[-1]), self.largest // 2
+        strides, index = np.zeros(graph.variable_count, np.int32), np.empty(half, np.int32)
+        self._tables = Tables(self._q_start, q, entries, np.empty(self.largest), np.empty(half), strides, index)
         for begin, end in self._slices:
             variables = layout.order[begin:end]
             labels = graph.states[variables]
             repeats = np.repeat(layout.family_size[begin:end] // labels, labels)
             shares = marginals[ragged.positions(graph.state_start, variables)]
-            self._q[self._q_start[begin] : self._q_start[end]] = np.repeat(shares, repeats)
+            self._tables.q[self._q_start[begin] : self._q_start[end]] = np.repeat(shares, repeats)
             yield
 
     def marginalise(self) -> Pausing[Floats]:
@@ -55,28 +54,22 @@ class Network:
         graph = self.graph
         marginals = np.empty(len(graph.unary))
         for begin, end in reversed(self._slices):
-            marginalise(
-                begin, end, graph.states, graph.state_start, marginals, self.layout, self._q_start, self._q,
-                self._entries, self._sums, self._strides, self._index,
-            )  # fmt: skip
+            marginalise(begin, end, graph.states, graph.state_start, marginals, self.layout, self._tables)
             yield
         return marginals
 
     @property
     def factor_entries(self) -> Floats:
         """Laid out by the graph's `entry_start`. Fill it with finite log-weights before `improve`."""
-        return self._entries[: self.graph.entry_start[-1]]
+        return self._tables.entries[: self.graph.entry_start[-1]]
 
     def improve(self, unary: Floats) -> Pausing[float]:
         """One pass of coordinate ascent over the conditionals. Returns E_q[log w] + H(q), without the constant."""
         graph = self.graph
         for begin, end in self._slices:
-            improve(
-                begin, end, graph.states, graph.state_start, unary, self.layout, self._q_start, self._q,
-                self._entries, self._sums, self._rows, self._strides, self._index,
-            )  # fmt: skip
+            improve(begin, end, graph.states, graph.state_start, unary, self.layout, self._tables)
             yield
-        return float(self._entries[self._roots].sum())
+        return float(self._tables.entries[self._roots].sum())
 
     def log_weights(self, count: int, random: np.random.Generator) -> Pausing[Floats]:
         """log w(x) − log q(x) for samples x of q."""
@@ -84,7 +77,7 @@ class Network:
         columns, log_q = np.empty((graph.variable_count, count), np.int32), np.zeros(count)
         for end in range(graph.variable_count, 0, -reach):
             uniform = random.random((min(end, reach), count))
-            draw(end - len(uniform), end, graph.states, self.layout, self._q_start, self._q, uniform, columns, log_q)
+            draw(end - len(uniform), end, graph.states, self.layout, self._tables, uniform, columns, log_q)
             yield
         for rows in np.array_split(np.arange(count), min(count, 1 + count * len(graph.scopes) // _WORK_A_STEP)):
             log_q[rows] -= graph.log_weights(columns[:, rows].T)

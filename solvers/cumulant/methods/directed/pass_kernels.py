@@ -1,25 +1,37 @@
 """The passes over a layout. Each table's entries hold log-weights after `improve`, and then marginals."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from cumulant.methods.directed.planning_kernels import Layout
-from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, vector_kernel
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, bare_kernel, u
 from cumulant.numerics.subtables import align, span
 
 _NEGLIGIBLE = -69.0  # a conditional below e^this is 0, which keeps marginals out of the slow subnormal range
 _TRACE = 1e-100  # added to marginals, so that parents' states of no mass still get a sensible conditional
 
 
-@vector_kernel
+class Tables(NamedTuple):
+    """A directed q's numbers, and room for one step."""
+
+    q_start: Longs
+    q: Floats  # each step's conditional, with the parents fastest
+    entries: Floats  # by `Layout.entry_start`
+    sums: Floats
+    rows: Floats
+    strides: Ints
+    index: Ints
+
+
+@bare_kernel
 def improve(
-    begin: int, end: int, states: Ints, state_start: Longs, unary: Floats, layout: Layout, q_start: Longs,
-    q: Out[Floats], entries: Out[Floats], sums: Out[Floats], rows: Out[Floats], strides: Out[Ints], index: Out[Ints],
-) -> None:  # fmt: skip
+    begin: int, end: int, states: Ints, state_start: Longs, unary: Floats, layout: Layout, tables: Tables
+) -> None:
     """Give each step the best conditional, with the later steps' fixed, and take its tables' expectations."""
     order, _, made_start, scope_start, scopes, entry_start, first_input, next_input = layout
-    at = np.uint64
+    q_start, q, entries, sums, rows, strides, index = tables
     for step in range(begin, end):
         v, own = order[step], q_start[step]
         labels = states[v]
@@ -28,75 +40,74 @@ def improve(
         exact = entry_start[made_start[step + 1]] - origin == width
         for a in range(labels):
             for p in range(width):
-                q[at(own + a * width + p)] = unary[state_start[v] + a]
+                q[u(own + a * width + p)] = unary[state_start[v] + a]
         for table in range(made_start[step], made_start[step + 1]):
             first, size = entry_start[table], entry_start[table + 1] - entry_start[table]
             total, base = (q, own) if exact else (sums, (first - origin) * labels)
             if not exact:
                 for i in range(size * labels):
-                    sums[at(base + i)] = 0.0
+                    sums[u(base + i)] = 0.0
             source = first_input[table]
             while source >= 0:
                 stride = align(span(scope_start, source), span(scope_start, table), v, states, scopes, strides, index)
                 for a in range(labels):
                     start, row = entry_start[source] + a * stride, base + a * size
                     for i in range(size):
-                        total[at(row + i)] += entries[at(start + index[at(i)])]
+                        total[u(row + i)] += entries[u(start + index[u(i)])]
                 source = next_input[source]
             if exact:
                 break
             # The sum's mean given x_v and the parents, whose marginal with the rest is still in `entries`.
             for p in range(width):
-                rows[at(p)] = 0.0
+                rows[u(p)] = 0.0
             for e in range(size // width):
                 for p in range(width):
-                    rows[at(p)] += entries[at(first + e * width + p)] + _TRACE
+                    rows[u(p)] += entries[u(first + e * width + p)] + _TRACE
             for p in range(width):
-                rows[at(p)] = 1 / rows[at(p)]
+                rows[u(p)] = 1 / rows[u(p)]
             for a in range(labels):
                 for e in range(size // width):
                     for p in range(width):
-                        share = (entries[at(first + e * width + p)] + _TRACE) * rows[at(p)]
-                        q[at(own + a * width + p)] += share * sums[at(base + a * size + e * width + p)]
+                        share = (entries[u(first + e * width + p)] + _TRACE) * rows[u(p)]
+                        q[u(own + a * width + p)] += share * sums[u(base + a * size + e * width + p)]
         for p in range(width):
             top = -np.inf
             for a in range(labels):
-                top = max(top, q[at(own + a * width + p)])
+                top = max(top, q[u(own + a * width + p)])
             mass, gained, local = 0.0, 0.0, 0.0
             for a in range(labels):
-                deficit = q[at(own + a * width + p)] - top
+                deficit = q[u(own + a * width + p)] - top
                 weight = 1.0 if deficit == 0 else math.exp(deficit) if deficit > _NEGLIGIBLE else 0.0
-                q[at(own + a * width + p)] = weight
+                q[u(own + a * width + p)] = weight
                 mass += weight
                 gained -= weight * deficit
                 local += weight * unary[state_start[v] + a]
             scale = 1 / mass
             for a in range(labels):
-                q[at(own + a * width + p)] *= scale
+                q[u(own + a * width + p)] *= scale
             if exact:
-                entries[at(origin + p)] = top + math.log(mass)
+                entries[u(origin + p)] = top + math.log(mass)
             else:
-                rows[at(p)] = math.log(mass) + gained * scale + local * scale  # the entropy and the unary term
+                rows[u(p)] = math.log(mass) + gained * scale + local * scale  # the entropy and the unary term
         for table in range(made_start[step], made_start[step + 1] * (not exact)):
             first, size = entry_start[table], entry_start[table + 1] - entry_start[table]
             base = (first - origin) * labels
             for e in range(size // width):
                 for p in range(width):
-                    entries[at(first + e * width + p)] = rows[at(p)] if first == origin else 0.0
+                    entries[u(first + e * width + p)] = rows[u(p)] if first == origin else 0.0
                 for a in range(labels):
                     for p in range(width):
-                        term = q[at(own + a * width + p)] * sums[at(base + a * size + e * width + p)]
-                        entries[at(first + e * width + p)] += term
+                        term = q[u(own + a * width + p)] * sums[u(base + a * size + e * width + p)]
+                        entries[u(first + e * width + p)] += term
 
 
-@vector_kernel
+@bare_kernel
 def marginalise(
-    begin: int, end: int, states: Ints, state_start: Longs, marginals: Out[Floats], layout: Layout, q_start: Longs,
-    q: Floats, entries: Out[Floats], joint: Out[Floats], strides: Out[Ints], index: Out[Ints],
-) -> None:  # fmt: skip
+    begin: int, end: int, states: Ints, state_start: Longs, marginals: Out[Floats], layout: Layout, tables: Tables
+) -> None:
     """From the last step back, the marginals under q of each step's variable and of the tables that it used."""
     order, _, made_start, scope_start, scopes, entry_start, first_input, next_input = layout
-    at = np.uint64
+    q_start, q, entries, joint, _, strides, index = tables
     for step in range(end - 1, begin - 1, -1):
         v, own = order[step], q_start[step]
         labels = states[v]
@@ -109,29 +120,36 @@ def marginalise(
                 total = 0.0
                 for e in range(size // width):
                     for p in range(width):
-                        mass = entries[at(first + e * width + p)] * q[at(own + a * width + p)]
+                        mass = entries[u(first + e * width + p)] * q[u(own + a * width + p)]
                         mass = mass if mass > 1e-250 else 0.0
-                        joint[at(a * size + e * width + p)] = mass
+                        joint[u(a * size + e * width + p)] = mass
                         total += mass
                 marginals[state_start[v] + a] = total
             source = first_input[table]
             while source >= 0:
                 stride = align(span(scope_start, source), span(scope_start, table), v, states, scopes, strides, index)
                 for i in range(entry_start[source], entry_start[source + 1]):
-                    entries[at(i)] = 0.0
+                    entries[u(i)] = 0.0
                 for a in range(labels):
                     start = entry_start[source] + a * stride
                     for i in range(size):
-                        entries[at(start + index[at(i)])] += joint[at(a * size + i)]
+                        entries[u(start + index[u(i)])] += joint[u(a * size + i)]
                 source = next_input[source]
 
 
-@vector_kernel
+@bare_kernel
 def draw(
-    begin: int, end: int, states: Ints, layout: Layout, q_start: Longs, q: Floats, uniform: FloatRows,
-    columns: Out[IntRows], log_q: Out[Floats],
-) -> None:  # fmt: skip
+    begin: int,
+    end: int,
+    states: Ints,
+    layout: Layout,
+    tables: Tables,
+    uniform: FloatRows,
+    columns: Out[IntRows],
+    log_q: Out[Floats],
+) -> None:
     """From the last step back, draw each step's variable given its parents. Each column is one sample."""
+    q_start, q = tables.q_start, tables.q
     for step in range(end - 1, begin - 1, -1):
         v, last = layout.order[step], layout.scope_start[layout.made_start[step] + 1] - 1
         width = (q_start[step + 1] - q_start[step]) // states[v]

@@ -13,7 +13,8 @@ from cumulant.solving.pausing import Pausing
 from cumulant.structure.couplings import StandIn
 
 _NOT_GIVEN = (np.empty(0, np.int64), np.empty(0, np.int32))
-_SAMPLE = 1000
+_SAMPLE = 1000  # variables scored to set a hurried round's threshold
+_ROUND, _HURRIED_ROUND = 0.05, 0.8  # the share that a round eliminates: less is greedier, and slower
 
 
 def cheapest(graph: Graph, stand_in: StandIn, price: float, memory: float, hurry: bool) -> Pausing[Layout | None]:
@@ -28,7 +29,7 @@ def cheapest(graph: Graph, stand_in: StandIn, price: float, memory: float, hurry
         hurry = hurry and len(left) > 10 * _SAMPLE
         sample = left[:: len(left) // _SAMPLE] if hurry else left
         yield from planner.advance(sample[stale[sample]], -math.inf, price)
-        rank = int(len(sample) * (0.8 if hurry else 0.05))
+        rank = int(len(sample) * (_HURRIED_ROUND if hurry else _ROUND))
         threshold = float(np.partition(scores[sample], rank)[rank])
         chosen = left[stale[left] | (scores[left] <= threshold)]
         if not (yield from planner.advance(chosen, threshold, price)):
@@ -60,7 +61,6 @@ def _padded(values: NDArray, size: int) -> NDArray:
 class _Planner:
     def __init__(self, graph: Graph, stand_in: StandIn, memory: float) -> None:
         self.graph, self.memory = graph, memory
-        self.steps = np.zeros(1, np.int64)
         count, factors = graph.variable_count, graph.factor_count
         # For each unit of room: a table of 37 bytes, 3 slots of 12 and 12 couplings of 4.
         room = int(min(max(memory - least_memory(graph), 0) / 121, 1e5 + 100 * len(graph.scopes) + count, 2**28))
@@ -91,6 +91,7 @@ class _Planner:
             precision=stand_in.precision.copy(),
             scores=np.zeros(count),
             stale=np.ones(count, np.bool_),
+            steps=np.zeros(1, np.int64),
         )
         most_tables = factors + count  # only the step of a variable in no table adds to their number
         self.bucket = Bucket(
@@ -112,10 +113,9 @@ class _Planner:
         """Whether the tables still fit."""
         while len(variables):
             done = advance(
-                variables, threshold, price, *parents, self.graph.states, self.layout, self.frontier, self.bucket,
-                self.steps,
-            )  # fmt: skip
-            if done < 0 or 8 * self.layout.entry_start[self.layout.made_start[self.steps[0]]] > self.memory:
+                variables, threshold, price, *parents, self.graph.states, self.layout, self.frontier, self.bucket
+            )
+            if done < 0 or 8 * self.layout.entry_start[self.layout.made_start[self.frontier.steps[0]]] > self.memory:
                 return False
             variables = variables[done:]
             yield

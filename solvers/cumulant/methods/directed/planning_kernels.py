@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, Singles, i64, inner, kernel
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Singles, bare_kernel, i64, inner
 
 _UNPICKED = 40  # more than any number of parents
+_LEAST_LOSS = 1e-14  # for dropping a neighbour, so that at no price q is exact
 _LARGEST_TABLE = 2.0**29
 _WORK_A_CALL = 1_000_000
 
@@ -36,6 +37,7 @@ class Frontier(NamedTuple):
     precision: Floats
     scores: Floats  # NaN once a variable is eliminated
     stale: Bools
+    steps: Longs  # one number: how many variables are eliminated
 
 
 class Bucket(NamedTuple):
@@ -55,14 +57,14 @@ class Bucket(NamedTuple):
 
 @inner
 def _pick_parents(
-    v: int, price: float, table_count: int, count: int, states: Ints, scope_start: Longs, scopes: Ints,
-    precision: float, tables: Ints, sizes: Floats, neighbours: Ints, place: Ints, pull: Floats, shared: Floats,
-    rank: Ints,
-) -> tuple[float, int]:  # fmt: skip
+    v: int, price: float, table_count: int, count: int, states: Ints, precision: float, layout: Layout, bucket: Bucket
+) -> tuple[float, int]:
     """Rank neighbours by gain per entry added. Returns the least loss plus price of any prefix, and its length."""
+    scope_start, scopes = layout.scope_start, layout.scopes
+    tables, sizes, _, neighbours, place, pull, shared, rank, _, _ = bucket
     loss, held, family = 0.0, 0.0, 1.0
     for i in range(count):
-        loss += pull[i] * pull[i] / (2 * precision) + 1e-14
+        loss += pull[i] * pull[i] / (2 * precision) + _LEAST_LOSS
     for j in range(table_count):
         held += sizes[j]
     best, parents = np.inf, 0
@@ -80,7 +82,7 @@ def _pick_parents(
             best, parents = spent + loss, picks
         pick, most_worth, pick_gain = -1, -1.0, 0.0
         for i in range(count):
-            gain = pull[i] * pull[i] / (2 * precision) + 1e-14
+            gain = pull[i] * pull[i] / (2 * precision) + _LEAST_LOSS
             worth = gain / ((cost - shared[i]) * (states[neighbours[i]] - 1))
             if rank[i] == _UNPICKED and worth > most_worth:
                 pick, most_worth, pick_gain = i, worth, gain
@@ -100,10 +102,11 @@ def _pick_parents(
 
 @inner
 def _pass_on_couplings(
-    v: int, table: int, home: int, parents: int, scope_start: Longs, scopes: Ints, coupling_start: Longs,
-    couplings: Singles, precision: float, place: Ints, pull: Floats, axis: Ints,
-) -> None:  # fmt: skip
+    v: int, table: int, home: int, parents: int, layout: Layout, frontier: Frontier, bucket: Bucket
+) -> None:
     """Add a table's share of the Schur complement, less the terms between two dropped neighbours, to its home's."""
+    scope_start, scopes, place, pull, axis = layout.scope_start, layout.scopes, bucket.place, bucket.pull, bucket.axis
+    coupling_start, couplings, precision = frontier.coupling_start, frontier.couplings, frontier.precision[v]
     begin, end = scope_start[table], scope_start[table + 1]
     origin, width, corner = scope_start[home], scope_start[home + 1] - scope_start[home], coupling_start[home]
     for k in range(width):
@@ -123,18 +126,18 @@ def _pass_on_couplings(
                     couplings[corner + parent * width + own_axis] += fill
 
 
-@kernel
+@bare_kernel
 def advance(
     variables: Ints, threshold: float, price: float, given_start: Longs, given: Ints, states: Ints, layout: Layout,
-    frontier: Frontier, bucket: Bucket, steps: Out[Longs],
+    frontier: Frontier, bucket: Bucket,
 ) -> int:  # fmt: skip
-    """Score each variable, and eliminate it if its score is at most `threshold`, counting it in `steps[0]`.
+    """Score each variable, and eliminate it if its score is at most `threshold`.
 
     Parents may be `given`, by step. Returns how many variables it got through, or -1 if it is out of room.
     """
     order, family_size, made_start, scope_start, scopes, entry_start, first_input, next_input = layout
-    first_slot, next_slot, table_of_slot, used, coupling_start, couplings, precision, scores, stale = frontier
-    tables, sizes, extra_count, neighbours, place, pull, shared, rank, latest, axis = bucket
+    first_slot, next_slot, table_of_slot, used, coupling_start, couplings, precision, scores, stale, steps = frontier
+    tables, sizes, extra_count, neighbours, place, pull, _, rank, latest, _ = bucket
     work = 0
     for position in range(len(variables)):
         if work > _WORK_A_CALL:
@@ -168,10 +171,7 @@ def advance(
             for k in range(parents):
                 rank[place[given[given_start[step] + k]]] = k
         else:
-            score, parents = _pick_parents(
-                v, price, table_count, count, states, scope_start, scopes, precision[v], tables, sizes, neighbours,
-                place, pull, shared, rank,
-            )  # fmt: skip
+            score, parents = _pick_parents(v, price, table_count, count, states, precision[v], layout, bucket)
             work += count * parents
         scores[v], stale[v] = score, False
 
@@ -238,10 +238,7 @@ def advance(
                     if table_count:
                         table = tables[j]
                         used[table], next_input[table], first_input[home] = True, first_input[home], table
-                        _pass_on_couplings(
-                            v, table, home, parents, scope_start, scopes, coupling_start, couplings, precision[v],
-                            place, pull, axis,
-                        )  # fmt: skip
+                        _pass_on_couplings(v, table, home, parents, layout, frontier, bucket)
             order[step], family_size[step], made_start[step + 1], scores[v] = v, family, made, np.nan
             steps[0] += 1
         for i in range(count):

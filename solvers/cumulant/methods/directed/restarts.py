@@ -9,11 +9,11 @@ from cumulant.numerics.kernels import Floats, clock
 from cumulant.solving import costs
 from cumulant.solving.steps import Step, Task
 
-_FIRST_RUNS, _FIRST_SHARE = 7, 0.05
-_SHARES = (0.03, 0.3)  # of the time so far, before and after scouting has paid
+_FIRST_RUNS, _FIRST_SHARE = 7, 0.05  # the first search ends at either
+_SHARES = (0.03, 0.3)  # of the time so far, before and after it has found a better mode
 
 
-class Scout:
+class ModeSearch:
     def __init__(self, task: Task) -> None:
         self.has_paid, self._record, self._began, self._spent = False, Record(task), clock(), 0.0
         self._runs = MeanField(replace(task, start=None)).runs(self._record, sweeps=50)

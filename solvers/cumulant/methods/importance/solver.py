@@ -16,11 +16,11 @@ from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step, Steps, Task
 
 METHOD = "importance"
-_PASSES = 12
+_PASSES = 12  # that tighten the proposal: more give evener weights, and leave less time to draw
 _PROPOSAL_SHARE = 0.4  # of the time
 _TOLERANCE = 1e-3  # the interval's width
 _BATCH_SLOTS = 400_000  # samples times variables and factors
-_STAKES = np.concatenate([[0.9, 0.7], 0.5 ** np.arange(1, 21)])
+_STAKES = np.concatenate([[0.9, 0.7], 0.5 ** np.arange(1, 21)])  # the λ of `_shortfall`: each costs a little width
 
 
 @dataclass

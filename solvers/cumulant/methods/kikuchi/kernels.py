@@ -1,6 +1,7 @@
 """The loops of generalised belief propagation."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,16 +10,29 @@ from cumulant.numerics.kernels import Floats, Ints, Longs, Out, kernel
 LOG_FLOOR = -690.0
 
 
+class RegionGraph(NamedTuple):
+    """Where each region's numbers lie. Link k joins an inner region to the outer one `links[k]`."""
+
+    inner_start: Longs
+    link_start: Longs
+    links: Ints
+    message_start: Longs
+    outer_start: Longs
+    map_start: Longs
+    maps: Ints  # for each link, the inner entry that each outer entry agrees with
+    counting: Floats
+
+
 @kernel
 def agree(
-    regions: Ints, inner_start: Longs, link_start: Longs, links: Ints, message_start: Longs, outer_start: Longs,
-    map_start: Longs, maps: Ints, counting: Floats, holds: Floats, anchors: Floats, messages: Out[Floats],
-    inner: Out[Floats], outer: Out[Floats], work: Out[Floats],
+    regions: Ints, shape: RegionGraph, holds: Floats, anchors: Floats, messages: Out[Floats], inner: Out[Floats],
+    outer: Out[Floats], work: Out[Floats],
 ) -> float:  # fmt: skip
     """Give each inner region in turn its best belief, and rescale the outer beliefs to match. Returns the residual.
 
     `holds` says how much of each negative counting number has its entropy linearised at the anchor.
     """
+    inner_start, link_start, links, message_start, outer_start, map_start, maps, counting = shape
     residual = 0.0
     for region in regions:
         anchor, size = inner_start[region], inner_start[region + 1] - inner_start[region]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.errors import ZeroProbability
-from cumulant.methods.kikuchi.kernels import agree, spread
+from cumulant.methods.kikuchi.kernels import RegionGraph, agree, spread
 from cumulant.methods.kikuchi.regions import Regions, afford, by_size, close, padded, short_cycles
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged
@@ -24,7 +24,7 @@ from cumulant.solving.steps import Allowance, Step, Steps, Task
 
 _METHOD = "kikuchi"
 _CHUNK_ENTRIES = 2e6
-_MOST_INNER_SWEEPS = 100
+_MOST_INNER_SWEEPS = 100  # for one move of the anchor
 _PLANAR_SHARE = 0.65  # at 0.5 what is left is barely convex
 
 
@@ -158,12 +158,14 @@ class _Clusters:
         share = 1 - (1 - self._least_share) * max(2 * step - 1, 0)
         holds = np.maximum(-share * regions.counting, np.maximum(1 - np.diff(regions.link_start) - regions.counting, 0))
 
+        shape = RegionGraph(
+            self._inner_start, regions.link_start, regions.links, self._message_start, self._outer_start,
+            self._links.map_start, self._links.maps, regions.counting,
+        )  # fmt: skip
+
         def run(batch: IntRows) -> float:
-            return agree(
-                batch.ravel()[:: -1 if backward else 1].copy(), self._inner_start, regions.link_start, regions.links,
-                self._message_start, self._outer_start, self._links.map_start, self._links.maps, regions.counting,
-                holds, self._anchors, self.messages, self._inner, self._outer, np.empty(self._work_size),
-            )  # fmt: skip
+            order, work = batch.ravel()[:: -1 if backward else 1].copy(), np.empty(self._work_size)
+            return agree(order, shape, holds, self._anchors, self.messages, self._inner, self._outer, work)
 
         old = np.exp(np.minimum(self._anchors, 0))
         for _ in range(_MOST_INNER_SWEEPS):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cumulant.methods.naive_mean_field.fit import METHOD, Fit, Record
-from cumulant.methods.naive_mean_field.sweep_kernel import Links, sweep
+from cumulant.methods.naive_mean_field.sweep_kernel import Links, Rule, Scratch, sweep
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Floats
@@ -19,7 +19,7 @@ from cumulant.structure import feasible
 TOLERANCE = 1e-8
 _WORK_A_STEP = 8_000_000  # table entries read
 _PENALTIES = np.geomspace(1, 200, 40)  # stand-ins for a zero, one a sweep, below the least ordinary entry
-_COOLING = np.geomspace(0.15, 1, 30)
+_COOLING = np.geomspace(0.15, 1, 30)  # β, one a sweep: slower finds better modes
 
 
 class Sweeper:
@@ -31,7 +31,12 @@ class Sweeper:
         axis = (slots - graph.scope_start[factors]).astype(np.int32)
         other = np.where(graph.arity[factors] == 2, graph.scopes.take(slots + 1 - 2 * axis, mode="clip"), ~factors)
         self._links = Links(
-            start.copy(), other, axis, graph.table_start[graph.table_of][factors], graph.weights[factors]
+            start.copy(),
+            other,
+            axis,
+            graph.table_start[graph.table_of][factors],
+            graph.weights[factors],
+            graph.scope_start.copy(),
         )
         self._shared = _shared_table(graph)
         most_states, arity = int(graph.states.max(initial=1)), int(graph.arity.max(initial=1))
@@ -53,18 +58,17 @@ class Sweeper:
         for begin, end in itertools.pairwise(self._cuts if len(shared) else ()):
             np.matmul(q.reshape(-1, len(shared))[begin:end], shared, out=products[begin:end])
             yield
+        scratch = Scratch(shared, products, self._terms, *self._scratch)
         for begin, end in itertools.pairwise(self._cuts):
-            change = sweep(
-                begin, end, graph.state_start, unary, graph.scope_start, graph.scopes, graph.tables, self._links,
-                shared, products, floor, beta, damping, q, self._terms, *self._scratch,
-            )  # fmt: skip
+            rule = Rule(begin, end, float(floor), float(beta), float(damping))
+            change = sweep(graph.state_start, unary, graph.scopes, graph.tables, self._links, rule, q, scratch)
             residual = max(residual, change)
             yield
         return float(self._terms.sum()) + graph.constant, residual
 
 
 def _shared_table(graph: Graph) -> np.ndarray:
-    """What `sweep` takes as `shared`. It makes one product a variable do for all its edges."""
+    """`Scratch.shared`. It makes one product a variable do for all its edges."""
     labels = int(graph.states.max(initial=0))
     is_shared = len(graph.table_start) == 2 and graph.is_pairwise and (graph.states == labels).all()
     if not is_shared or labels < 4 or feasible.is_constrained(graph):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs, Out, inner, kernel
+from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs, Out, bare_kernel, inner, u
 
 
 class Links(NamedTuple):
@@ -16,14 +16,36 @@ class Links(NamedTuple):
     axis: Ints  # of v in the factor's scope
     table_start: Longs
     weight: Floats
+    scope_start: Longs  # of each factor
+
+
+class Rule(NamedTuple):
+    begin: int
+    end: int
+    floor: float  # no entry counts as lower
+    beta: float
+    damping: float
+
+
+class Scratch(NamedTuple):
+    """If every factor has one table T, `shared` may be [Tᵀ T], or T if they are equal, and `products` is q @ shared."""
+
+    shared: FloatRows
+    products: FloatRows
+    terms: Floats  # each variable's entropy, and the expectations of the factors whose last variable it is
+    settled: Floats
+    field: Floats
+    digits: Longs
 
 
 @inner
 def _add_expectation(
-    begin: int, end: int, axis: int, entry: int, weight: float, floor: float, state_start: Longs, scopes: Ints,
-    tables: Floats, q: Floats, digits: Longs, field: Floats,
+    link: int, links: Links, floor: float, state_start: Longs, scopes: Ints, tables: Floats, q: Floats, digits: Longs,
+    field: Floats,
 ) -> None:  # fmt: skip
-    """Add to `field` the mean of a factor over the scope `begin:end`, given the variable on `axis`."""
+    """Add to `field` the mean of the link's factor, given the link's variable."""
+    begin, end = links.scope_start[~links.other[link]], links.scope_start[~links.other[link] + 1]
+    axis, entry, weight = links.axis[link], links.table_start[link], links.weight[link]
     carry = 0
     while carry >= 0:
         mass, possible = 1.0, True
@@ -44,20 +66,16 @@ def _add_expectation(
             carry -= 1
 
 
-@kernel
+@bare_kernel
 def sweep(
-    begin: int, end: int, state_start: Longs, unary: Floats, scope_start: Longs, scopes: Ints, tables: Floats,
-    links: Links, shared: FloatRows, products: Out[FloatRows], floor: float, beta: float, damping: float,
-    q: Out[Floats], terms: Out[Floats], settled: Out[Floats], field: Out[Floats], digits: Out[Longs],
+    state_start: Longs, unary: Floats, scopes: Ints, tables: Floats, links: Links, rule: Rule,
+    q: Out[Floats], scratch: Scratch,
 ) -> float:  # fmt: skip
-    """Set q_v ∝ exp(β E[log w | x_v]) for v in `begin:end`, with no entry below `floor`. Returns the largest change.
-
-    `terms[v]` becomes v's entropy and the expectations of the factors whose last variable it is. If every factor has
-    one table T, `shared` may be [Tᵀ T], or T if they are equal, and `products` then holds q @ shared.
-    """
-    start, others, axes, table_start, weights = links
-    at, residual = np.uint64, 0.0
-    for v in range(begin, end):
+    """Set q_v ∝ exp(β E[log w | x_v]) for v in `begin:end`. Returns the largest change."""
+    start, others, axes, table_start, weights, scope_start = links
+    shared, products, terms, settled, field, digits = scratch
+    floor, beta, damping, residual = rule.floor, rule.beta, rule.damping, 0.0
+    for v in range(rule.begin, rule.end):
         first = state_start[v]
         size = state_start[v + 1] - first
         for a in range(size):
@@ -68,10 +86,8 @@ def sweep(
                 is_last = True
                 for k in range(scope_start[~other], scope_start[~other + 1]):
                     is_last &= scopes[k] <= v
-                _add_expectation(
-                    scope_start[~other], scope_start[~other + 1], axis, entry, weight, floor, state_start, scopes,
-                    tables, q, digits, settled if is_last else field,
-                )  # fmt: skip
+                total_field = settled if is_last else field
+                _add_expectation(link, links, floor, state_start, scopes, tables, q, digits, total_field)
                 continue
             other_first = state_start[other]
             other_size = state_start[other + 1] - other_first
@@ -114,6 +130,6 @@ def sweep(
             if share > 0:
                 term += share * (settled[a] - math.log(share))
                 for k in range(shared.shape[1]):
-                    products[at(v), at(k)] += share * shared[at(a), at(k)]
+                    products[u(v), u(k)] += share * shared[u(a), u(k)]
         terms[v] = term
     return residual
