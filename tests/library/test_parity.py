@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 
 from cumulant.methods.parity import solver as parity
 from cumulant.model.graph import Graph
@@ -28,8 +28,10 @@ def bounds(graph):
 
 @given(seeds)
 def test_every_step_is_a_bound(seed):
-    graph = code(seed, 9, 1 + seed % 11, [0, 0.5, 3, 1e5][seed % 4], [0, 0, 0.3][seed % 3])
-    assert all(lower <= Truth(graph).log_z for lower in bounds(graph)[:3])
+    looseness = [0, 0, 0.3][seed % 3]
+    graph = code(seed, 9, 1 + seed % 11, [0, 0.5, 3, 1e5][seed % 4], looseness)
+    assume(graph.has_zeros)
+    assert max(bounds(graph)) <= Truth(graph).log_z
 
 
 @pytest.mark.parametrize("seed", range(5))

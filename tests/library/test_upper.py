@@ -12,7 +12,8 @@ from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.methods.dense_spins import quadratic
 from cumulant.methods.importance import solver as importance
 from cumulant.methods.mini_bucket import solver as mini_bucket
-from cumulant.methods.mini_bucket.regions import Style, in_order, make_plan
+from cumulant.methods.mini_bucket.partition import Style
+from cumulant.methods.mini_bucket.regions import in_order, make_plan
 from cumulant.methods.mini_bucket.relaxation import Relaxation
 from cumulant.model.graph import Graph
 from cumulant.solving.driver import Solution

@@ -13,13 +13,14 @@ import orjson
 import cumulant
 from cumulant.auto import portfolio
 from cumulant.methods.bethe import solver as bethe
-from cumulant.methods.dense_spins import quadratic
+from cumulant.methods.dense_spins import gaussian, quadratic
 from cumulant.methods.mean_field import solver as mean_field
+from cumulant.methods.parity import solver as parity
 from cumulant.methods.trw import solver as trw
 from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.steps import lifted
 from tests.lanes import lower_lane, upper_lane
-from tests.proofs import claims
+from tests.proofs import claims, models
 from tests.proofs.models import KINDS, pick, random_document, random_evidence, random_network
 from tests.proofs.oracle import ERROR, Oracle, parts, state_counts
 
@@ -243,6 +244,22 @@ def quadratic_bound(case):
     case.infer("auto", steps=12)
 
 
+def summed_spins(case):
+    def solve(task):
+        if task.graph.factor_count:
+            yield from gaussian.solve(task, task.graph.unary_beliefs())
+
+    case.draw(models.random_dense_spins)
+    case.only(solve)
+    case.infer("auto", steps=12)
+
+
+def parity_bound(case):
+    case.draw(models.random_code)
+    case.only(parity.solve)
+    case.infer("auto")
+
+
 def from_brackets(case):
     """The outputs that are worked out from bounds on log Z where no sum is exact."""
 
@@ -363,13 +380,13 @@ def project(case):
         claims.holds("kl", answer["kl"], divergence, 16 * ERROR * (1 + min(divergence, 1e300)))
 
 
-# How many of every 100 seeds go to each sort of case.
+# How many seeds in each round go to each sort of case.
 SHARES = {
     exact: 10, simplified: 8, sliced: 2, barren: 3, batch: 3,
     naive_mean_field: 6, structured_mean_field: 4, mixture: 3, tree_reweighted: 11,
     decomposition: 5, mini_bucket: 7, bethe_bound: 7, estimates: 1, whole_portfolio: 2, directed: 4, grown_buckets: 4,
     quadratic_bound: 3, from_brackets: 3, most_probable: 6, most_probable_when_wide: 4, conjugate: 1, fit: 1,
-    project: 1, against_exact: 1,
+    project: 1, against_exact: 1, summed_spins: 2, parity_bound: 2,
 }  # fmt: skip
 SORTS = {sort.__name__: sort for sort in SHARES}
 

@@ -165,6 +165,34 @@ def random_network(rng):
     return {"kind": "factor_graph", "scale": "potential", "variables": variables, "factors": factors}
 
 
+def _binary_document(count, factors):
+    return {
+        "kind": "factor_graph", "scale": "log", "variables": [{"name": str(v), "states": 2} for v in range(count)],
+        "factors": [{"scope": [*map(str, scope)], "values": np.ravel(logs).tolist()} for scope, logs in factors],
+    }  # fmt: skip
+
+
+def random_code(rng):
+    """Parity checks that some word passes, and fields."""
+    numbers, word = _Numbers(rng, "log", False, False), rng.integers(2, size=rng.integers(3, 9))
+    factors = [([v], field * np.array([1, -1])) for v, field in enumerate(numbers.scalars(len(word)))]
+    for _ in range(rng.integers(1, len(word) + 2)):
+        scope = rng.permutation(len(word))[: rng.integers(3, 5)]
+        fails = (np.indices([2] * len(scope)).sum(axis=0) + word[scope].sum()) % 2 == 1
+        table = pick(rng, [numbers.table(fails.shape), *numbers.scalars(3)])
+        factors.append((scope, np.where(fails, -np.inf, table)))
+    return _binary_document(len(word), factors)
+
+
+def random_dense_spins(rng):
+    """A clique or two layers, often so weakly coupled that rounding is all that a bound loses."""
+    count, cut, strength = rng.integers(3, 9), pick(rng, [0, 1, 2]), pick(rng, [1e-17, 1e-9, 1e-3, 0.1, 0.3, 1, 30])
+    pairs = [(a, b) for a, b in itertools.combinations(range(count), 2) if not cut or a < cut <= b]
+    offset, field = pick(rng, [0, 1, 1e5]), pick(rng, [0, 0, 1, 30])
+    factors = [(pair, strength * rng.normal() * np.array([1, -1, -1, 1]) + offset * rng.normal()) for pair in pairs]
+    return _binary_document(count, factors + [([v], field * rng.normal(size=2)) for v in range(count)])
+
+
 def _counts(rng, kind, binary, most):
     count = pick(rng, [1, 2, 3, 3, 4, 4, 5, 5, 6, 7, 8])
     if kind == "ising" or binary or rng.random() < 0.3:

@@ -16,7 +16,7 @@ from cumulant.structure.attraction import PENALTY, Attraction
 
 _WHOLE = 2**52  # units in a probability of 1
 _ROUNDINGS = 64  # a product, a logarithm, and NumPy's pairwise sums
-_LONGEST_IMPLICATION = 64
+_LONGEST_IMPLICATION = 64  # chain that is followed, at a pass over them all for each link
 
 
 def bethe_bound(engine: Engine, attraction: Attraction) -> Pausing[float]:

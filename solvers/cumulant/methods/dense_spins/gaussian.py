@@ -19,10 +19,12 @@ from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.structure.spin_form import SpinForm, spin_form
 
-_HIGHEST_FREQUENCY = 9.0
+_HIGHEST_FREQUENCY = 9.0  # the waves past it add under 1e-7 to a spin
 _WIDEST_REACH = 100.0  # past it the spins are frozen, and other bounds are tighter
 _PASSES = 30
 _SETTLED = 1e-5  # a gain for each spin
+_DEVIATIONS = 4  # of a t that the waves reach: more need more waves
+_GROW, _SHRINK, _LONGEST_STEP = 1.3, 0.4, 0.6  # the step towards the Gaussian's fixed point; a full one oscillates
 _ENTRIES_A_STEP = 40_000
 
 
@@ -80,7 +82,9 @@ def _summed_layer(form: SpinForm, layer: Bools, means: Floats, roundings: int) -
     biases, fields = form.couplings[inside, -1], form.couplings[rest, -1]
     best, best_means, target, step = -math.inf, means, means, 1.0
     for iteration in range(1, _PASSES + 1):
-        waves = Waves.within(float((abs(biases + across @ means) + 4 * np.sqrt(across**2 @ (1 - means**2))).max()))
+        waves = Waves.within(
+            float((abs(biases + across @ means) + _DEVIATIONS * np.sqrt(across**2 @ (1 - means**2))).max())
+        )
         value, pull = yield from as_steps(_layer_expectation(waves, biases, across, means), "summed_layer")
         value += form.constant + float(means @ (fields + within @ means / 2))
         value += float((entr((1 + means) / 2) + entr((1 - means) / 2)).sum())
@@ -142,7 +146,7 @@ def _gaussian(form: SpinForm, means: Floats, roundings: int) -> Steps:
             yield Step("gaussian")
             spread = linalg.lapack.dtrtri(factor)[0]  # triangular: z = centre + spread @ noise
             middles, widths = fields + root @ centre, ((root @ spread) ** 2).sum(axis=1)
-            waves = Waves.within(float((np.abs(middles) + 4 * np.sqrt(widths)).max()))
+            waves = Waves.within(float((np.abs(middles) + _DEVIATIONS * np.sqrt(widths)).max()))
             frequencies = waves.frequencies
             characteristic = np.exp(1j * np.outer(middles, frequencies) - np.outer(widths, frequencies**2 / 2))
             size, logs = float(centre @ centre + (spread**2).sum()), np.log(np.abs(np.diag(spread)))
@@ -153,13 +157,11 @@ def _gaussian(form: SpinForm, means: Floats, roundings: int) -> Steps:
         if abs(lower - best) < _SETTLED * count:
             return
         if lower > best:
-            best, best_centre, best_slopes, step = lower, centre, slopes, min(1.3 * step, 0.6)
+            best, best_centre, best_slopes, step = lower, centre, slopes, min(_GROW * step, _LONGEST_STEP)
             gradient = root.T @ (characteristic.imag @ (waves.weights * frequencies)) - centre
             next_centre = centre + spread @ (spread.T @ gradient)
             next_slopes = characteristic.real @ (waves.weights * frequencies**2)
         else:
-            step *= 0.7 if best == -math.inf else 0.4
-        centre, slopes = (
-            best_centre + step * (next_centre - best_centre),
-            best_slopes + step * (next_slopes - best_slopes),
-        )
+            step *= 0.7 if best == -math.inf else _SHRINK
+        centre = best_centre + step * (next_centre - best_centre)
+        slopes = best_slopes + step * (next_slopes - best_slopes)

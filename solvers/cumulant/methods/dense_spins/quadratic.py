@@ -23,7 +23,9 @@ from cumulant.structure.spin_form import spin_form
 METHOD = "quadratic"
 _BLOCK = 64  # rows between matrix products
 _SMALL = 200  # spins that are one block
-_PASSES = 10
+_PASSES = 10  # before branching, which goes on tuning each part
+_FIRST_STRETCH = 1.5  # correlations make E[t²] larger than the sum of its coefficients' squares
+_STEP = 0.55  # of the way to the best ξ², in logarithms; a full one oscillates
 
 
 class _Part(NamedTuple):
@@ -40,7 +42,7 @@ class Quadratic:
 
     def tighten(self) -> Steps:
         yield from as_steps(self._read(), METHOD)
-        free, stretch = np.zeros(self.graph.variable_count, np.int8), np.full(self.graph.variable_count, 1.5)
+        free, stretch = np.zeros(self.graph.variable_count, np.int8), np.full(self.graph.variable_count, _FIRST_STRETCH)
         for _ in range(_PASSES):
             bound, spin = yield from as_steps(self._evaluate(free, stretch), METHOD)
             self._whole = _Part(free, stretch, spin)
@@ -149,7 +151,7 @@ def _backward(rows: FloatRows, moments: Out[FloatRows], stretch: Out[Floats], be
         for k in range(len(row)):
             squares, expected = squares + row[k] * row[k], expected + row[k] * result[k]
         point = np.sqrt(max(expected, 1e-3 * squares))
-        stretch[spin] *= (point * point / squares / stretch[spin]) ** 0.55
+        stretch[spin] *= (point * point / squares / stretch[spin]) ** _STEP
         slope = np.tanh(point) / point
         for k in range(len(row)):
             result[k] *= slope

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from cumulant.errors import ZeroProbability
 from cumulant.exact.contraction.engine import sum_steps
 from cumulant.exact.planning import orders
 from cumulant.exact.planning.plan import make_plan as make_exact_plan
-from cumulant.methods.mini_bucket.regions import MAX_BITS, Ordered, Plan, Style, in_order, make_plan
+from cumulant.methods.mini_bucket.partition import FILL, Style
+from cumulant.methods.mini_bucket.regions import MAX_BITS, Ordered, Plan, in_order, make_plan
 from cumulant.methods.mini_bucket.relaxation import STEP, Relaxation
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import Bools, Floats, Ints
@@ -21,24 +23,34 @@ from cumulant.solving.steps import Step, Steps, Task
 from cumulant.structure import influence
 
 METHOD = "mini_bucket"
-_RACE_PASSES = 8
-_LAST_PASSES = 16
-_SETTLED = 0.005
+_RACE_PASSES = 8  # for each recipe: more judge it better, and leave the winner less time
+_LAST_PASSES = (
+    16  # that the last plan must have time for: fewer buy larger regions, which are left further from their best
+)
+_SETTLED = 0.005  # of a plan's whole gain. When five passes add less, a larger plan pays better.
+_GROWTH = 4  # of the work from one round to the next: less wastes more on plans that are thrown away
+_ORDERING_SHARE = 0.15  # of the time left that one order may take
+_FAINT = 1e-4  # fill that an order ignores, which keeps the ordering linear
+_OVER, _UNDER = 0.15, -0.3  # bits by which a plan may miss the work asked for: closer takes more tries
+_SMALL_BITS = 4  # regions this small cost more in bookkeeping than in entries, so they are never refused
 _LONGEST_STEP = 1e8  # nanoseconds
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """`order` is "sweep", "narrow" (for the smallest exact tables), or the power for `influence.weakest_first`."""
-
-    order: str | float
-    style: Style = Style()  # noqa: RUF009
-    doubt: float = 0.0  # the power of the variables' doubts that scales their influence
+class Recipe(NamedTuple):
+    order: str | float  # "sweep", "narrow" (for the smallest exact tables), or the power for `influence.weakest_first`
+    style: Style = Style()
+    uncertainty: float = 0.0  # the power of the variables' uncertainty that scales their influence
 
 
 SWEEP, NARROW, USUAL = Recipe("sweep"), Recipe("narrow"), Recipe(0.15)
 LEAN = Recipe("sweep", Style(overlap=1.0, lead=math.inf, links=1))  # the fewest regions, for the largest graphs
-RECIPES = (USUAL, NARROW, SWEEP, Recipe(0.0), Recipe(0.5, doubt=0.5))
+RECIPES = (
+    USUAL,  # the weakest variables first, but degree counts most
+    NARROW,  # where exact elimination is nearly in reach
+    SWEEP,  # lattices
+    Recipe(0.0),  # least degree
+    Recipe(0.5, uncertainty=0.5),  # where most variables are nearly decided
+)
 
 
 def peak_bound(graph: Graph) -> Step:
@@ -79,12 +91,12 @@ class Search:
         for attempt in range(tries + 5):
             bits = min(max(bits, 0.0), MAX_BITS)
             plan = yield from make_plan(ordered, bits, recipe.style, self.memory, self.task.options.i_bound)
-            if plan is not None and plan.longest_step > _LONGEST_STEP and bits > 4:
+            if plan is not None and plan.longest_step > _LONGEST_STEP and bits > _SMALL_BITS:
                 plan = None
             excess = 2.0 if plan is None else math.log2((plan.work + 1) / (work + 1))
-            if plan is not None and (excess < 0.15 or bits < 4 or (not plan.is_split and excess < 4)):
+            if plan is not None and (excess < _OVER or bits < _SMALL_BITS or (not plan.is_split and excess < 4)):
                 found, low = plan, bits
-                if not plan.is_split or excess > -0.3 or bits == MAX_BITS:
+                if not plan.is_split or excess > _UNDER or bits == MAX_BITS:
                     break
             else:
                 high = bits
@@ -98,27 +110,27 @@ class Search:
         return found
 
     def _order(self, recipe: Recipe) -> Pausing[Ordered | None]:
-        graph, key = self.graph, (recipe.order, recipe.doubt)
+        graph, key = self.graph, (recipe.order, recipe.uncertainty)
         if key in self._ordered:
             return self._ordered[key]
         if self._strengths is None:
             self._strengths = yield from influence.strengths(graph)
-        doubts = np.ones(graph.variable_count)
-        if recipe.doubt and self.marginals is not None:
-            doubts = influence.doubts(graph, self.marginals) ** recipe.doubt
+        uncertainty = np.ones(graph.variable_count)
+        if recipe.uncertainty and self.marginals is not None:
+            uncertainty = influence.doubts(graph, self.marginals) ** recipe.uncertainty
         order: Ints | None = None
         room = influence.pair_room(graph)
         if recipe.order == "sweep":
             order = yield from influence.sweep_order(graph)
-        elif 50 * room > self.memory or 100 * room > self.affordable(0, 0.15):
+        elif 50 * room > self.memory or 100 * room > self.affordable(0, _ORDERING_SHARE):
             pass
         elif isinstance(recipe.order, str):
             order = yield from orders.greedy_steps(graph, 50.0, memory=self.memory)
         else:
-            order = yield from influence.weakest_first(graph, self._strengths, doubts, recipe.order, 2.0, 1e-4)
+            order = yield from influence.weakest_first(graph, self._strengths, uncertainty, recipe.order, FILL, _FAINT)
         if order is not None and self.maximised is not None:
             order = order[np.argsort(self.maximised[order], kind="stable")]
-        ordered = None if order is None else (yield from in_order(graph, order, self._strengths, doubts))
+        ordered = None if order is None else (yield from in_order(graph, order, self._strengths, uncertainty))
         self._ordered[key] = ordered
         self.memory -= 60 * (graph.variable_count + graph.factor_count) * (len(self._ordered) > 1)
         return ordered
@@ -200,7 +212,7 @@ class Search:
         largest = 0.0
         while True:
             if last := self.affordable(_LAST_PASSES) < 3 * work * len(recipes):
-                recipes, work = recipes[:1], max(self.affordable(_LAST_PASSES), work / 4, 1.5 * self.least_work)
+                recipes, work = recipes[:1], max(self.affordable(_LAST_PASSES), work / _GROWTH, 1.5 * self.least_work)
             reached = 0.0
             for recipe in recipes:
                 plan = yield from as_steps(self.plan(recipe, work, 4 if scores else 1), METHOD)
@@ -223,12 +235,12 @@ class Search:
                 return
             largest = reached
             if last:  # it settled with time to spare
-                work = 4 * self.affordable(_LAST_PASSES / 2)
+                work = _GROWTH * self.affordable(_LAST_PASSES / 2)
             elif len(scores) == 1:
                 recipes, work, passes = list(RECIPES), 4 * self.least_work + 2e6, _RACE_PASSES
             else:
                 recipes = sorted(recipes, key=scores.__getitem__)[: len(recipes) // 2 or 1]
-                work *= 4
+                work *= _GROWTH
 
 
 def _kept(beliefs: Beliefs) -> Callable[[], Beliefs]:

@@ -1,6 +1,13 @@
-"""The loops over mini-buckets' tables: forward to the bound, backward to the beliefs, and sampling.
+"""The passes of weighted mini-buckets (Liu and Ihler, 2011): forward to the bound, backward to beliefs, and sampling.
 
-A region's table has its eliminated variable slowest. Everything that reaches the bound is in double precision.
+A region's table θ is the sum of its inputs, and `power_sums` turns it into a message for a later region. The bound is
+the sum of the messages that have no variables. It is least when any two linked regions a and b give their variable one
+conditional q on the link's separator, and one entropy given their parents. So before each elimination
+
+    shift += w_a w_b / (w_a + w_b) · (log q_b − log q_a)        θ_a += shift,  θ_b −= shift
+    w_a / w_b *= (I_a / I_b)^step,
+
+where I is what a region's parents tell about the variable beyond the separator, which goes as 1 / w².
 """
 
 from typing import NamedTuple
@@ -8,13 +15,22 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.methods.mini_bucket.partition import Regions
-from cumulant.methods.mini_bucket.patterns import ONE, RUN, SCATTERED
-from cumulant.numerics.elementary import exp, log
-from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, Singles, bare_kernel, inner
+from cumulant.methods.mini_bucket.patterns import add, marginalise
+from cumulant.methods.mini_bucket.power_sums import belief, eliminate, log_conditional
+from cumulant.numerics.elementary import log
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, Singles, bare_kernel, inlined
 
-_RARE = 1e-40  # matching takes no conditional probability to be smaller
-_MOMENTUM = 0.3
+_MOMENTUM = 0.3  # of a shift's last step that is repeated: faster along a valley, and less stable
+_SHRINK, _GROW = 0.6, 1.15  # a link's gain, when its step turns back and when it does not
 _NOISE = 0.003  # nats of information that are too few to move weights quickly
+_LARGEST_RATIO = 20.0  # of informations that one step in the weights heeds
+_BLOCK, _TOTAL, _PEAK, _MASS, _ONE, _OTHER, _JOINT = range(7)  # the rows of `Tables.spare`
+
+
+class Rates(NamedTuple):
+    shift: float  # the share of the way to agreement
+    weight: float
+    least_weight: float
 
 
 class Tables(NamedTuple):
@@ -27,227 +43,95 @@ class Tables(NamedTuple):
     patterns: Ints
     gain: Singles  # by input: a link's share of the full step
     bucket: Floats  # room for one bucket's tables
-    spare: FloatRows  # six rows with room for any separator or message
+    spare: FloatRows  # seven rows with room for any region's table
 
 
-@inner
-def _add(table: Floats, term: Floats, scale: float, pattern: Ints, block: Floats) -> None:
-    """table += scale · term, where `term` is over some of the table's variables."""
-    kind, length, kept, repeats, inside = pattern[0], pattern[1], pattern[2], pattern[3], pattern[5:]
-    for index in range(length, length + kept):
-        source = term[inside[index] :]
-        if kind == ONE:
-            value = source[0]
-            for k in range(length):
-                block[k] = value
-        elif kind == SCATTERED:
-            for k in range(length):
-                block[k] = source[np.uint32(inside[k])]
-        if kind != RUN:
-            source = block
-        for repeat in range(length + 2 * kept, length + 2 * kept + repeats):
-            target = table[inside[index + kept] + inside[repeat] :]
-            for k in range(length):
-                target[k] += scale * source[k]
+@inlined
+def _span(regions: Regions, variable: int, region: int) -> slice:
+    """Where a region's table is in its variable's bucket."""
+    base = regions.table_start[regions.region_start[variable]]
+    return slice(regions.table_start[region] - base, regions.table_start[region + 1] - base)
 
 
-@inner
-def _marginalise(table: Floats, result: Floats, pattern: Ints, block: Floats) -> None:
-    kind, length, kept, repeats, inside = pattern[0], pattern[1], pattern[2], pattern[3], pattern[5:]
-    for k in range(pattern[4]):
-        result[k] = 0.0
-    for index in range(length, length + kept):
-        target = result[inside[index] :]
-        sums = target if kind == RUN else block
-        for k in range(length):
-            block[k] = 0.0
-        for repeat in range(length + 2 * kept, length + 2 * kept + repeats):
-            source = table[inside[index + kept] + inside[repeat] :]
-            for k in range(length):
-                sums[k] += source[k]
-        if kind == ONE:
-            total = 0.0
-            for k in range(length):
-                total += block[k]
-            target[0] += total
-        elif kind == SCATTERED:
-            for k in range(length):
-                target[np.uint32(inside[k])] += block[k]
+@inlined
+def _add_input(regions: Regions, tables: Tables, variable: int, item: int, term: Floats) -> None:
+    table = tables.bucket[_span(regions, variable, regions.taker[item])]
+    add(table, term, regions.scale[item], tables.patterns[tables.pattern[item] :], tables.spare[_BLOCK])
 
 
-@inner
-def _peaks(table: Floats, peak: Floats, total: Floats) -> None:
-    """The largest entry over the first variable. `total` is cleared."""
-    for k in range(len(peak)):
-        peak[k], total[k] = -np.inf, 0.0
-    for begin in range(0, len(table), len(peak)):
-        row = table[begin:]
-        for k in range(len(peak)):
-            peak[k] = max(peak[k], row[k])
-
-
-@inner
-def _eliminate(table: Floats, weight: float, conditional: Singles, message: Floats, total: Floats) -> None:
-    """message = weight · log Σ exp(table / weight) over the first variable, and that variable's conditional."""
-    size, cold = len(message), 1 / weight
-    if len(table) == 2 * size:
-        other, other_conditional = table[size:], conditional[size:]
+@inlined
+def _compare(regions: Regions, tables: Tables, variable: int, link: int, states: int, temperature: float) -> float:
+    """Put log q_a, log q_b and the sum of both beliefs on the separator in the spare rows. Returns I_a / I_b."""
+    spare, size, ratio = tables.spare, tables.patterns[tables.pattern[link] + 4], 1.0
+    joint, mass = spare[_JOINT], spare[_MASS]
+    for side in range(2):
+        region, shared = regions.taker[link + side], spare[_ONE + side, :size]
+        table = tables.bucket[_span(regions, variable, region)]
+        parents = tables.values[regions.message[region] :][: len(table) // states]
+        entropy = belief(table, regions.weights[region] * temperature, parents, joint, spare[_PEAK], spare[_TOTAL])
+        marginalise(joint, shared, tables.patterns[tables.pattern[link + side] :], spare[_BLOCK])
         for k in range(size):
-            message[k] = max(table[k], other[k])
-            total[k] = exp((min(table[k], other[k]) - max(message[k], -1e300)) * cold)
-        for k in range(size):
-            likely = np.float32(message[k] > -np.inf) / np.float32(1 + total[k])
-            conditional[k] = likely if table[k] > other[k] else total[k] * likely
-            other_conditional[k] = total[k] * likely if table[k] > other[k] else likely
-            total[k] += 1
-    else:
-        _peaks(table, message, total)
-        for begin in range(0, len(table), size):
-            row, shares = table[begin:], conditional[begin:]
-            for k in range(size):
-                share = exp((row[k] - max(message[k], -1e300)) * cold)
-                shares[k] = share
-                total[k] += share
-        for begin in range(0, len(table), size):
-            shares = conditional[begin:]
-            for k in range(size):
-                shares[k] /= np.float32(max(total[k], 1.0))
+            mass[k] = shared[k] + (mass[k] if side else 0.0)
+        information = max(log_conditional(shared, states, spare[_TOTAL]) - entropy, 0.0) + _NOISE
+        ratio = ratio / information if side else information
+    return ratio
+
+
+@inlined
+def _move_weights(weights: Floats, a: int, b: int, ratio: float, step: float, least: float) -> None:
+    both, floor = weights[a] + weights[b], min(least, 0.25 * (weights[a] + weights[b]))
+    odds = weights[a] / weights[b] * min(max(ratio, 1 / _LARGEST_RATIO), _LARGEST_RATIO) ** step
+    weights[a] = min(max(both * odds / (1 + odds), floor), both - floor)
+    weights[b] = both - weights[a]
+
+
+@inlined
+def _match(regions: Regions, tables: Tables, link: int, ratio: float, temperature: float, rates: Rates) -> float:
+    """Step a compared link's weights and shift, and leave the shift's step in the row `_ONE`. Returns their size."""
+    size, weights = tables.patterns[tables.pattern[link] + 4], regions.weights
+    a, b = regions.taker[link], regions.taker[link + 1]
+    mass, one, other = tables.spare[_MASS], tables.spare[_ONE], tables.spare[_OTHER]
+    shift, previous, along = tables.values[regions.source[link] :], tables.values[regions.source[link] + size :], 0.0
     for k in range(size):
-        message[k] += weight * log(max(total[k], 1.0))
-
-
-@inner
-def _rough_exp(x: float) -> float:
-    """exp(x) for x <= 0, to five digits: for the search alone."""
-    scaled = max(x, -100.0) * 1.4426950408889634
-    power = np.floor(scaled)
-    r = scaled - power
-    scale = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
-    return ((1 + 0.693045 * r) + r * r * (0.241280 + r * (0.052242 + r * 0.013427))) * scale
-
-
-@inner
-def _belief(table: Floats, weight: float, parents: Floats, joint: Floats, peak: Floats, total: Floats) -> float:
-    """A region's joint belief as its table stands. Returns the entropy of its variable given its parents."""
-    size, cold, entropy = len(parents), 1 / weight, 0.0
-    if len(table) == 2 * size:
-        other, other_joint = table[size:], joint[size:]
-        for k in range(size):
-            high = max(table[k], other[k])
-            gap = max((min(table[k], other[k]) - max(high, -1e300)) * cold, -100.0)
-            odds = _rough_exp(gap)
-            mass = parents[k] if high > -np.inf else 0.0
-            likely = mass / (1 + odds)
-            joint[k] = likely if table[k] > other[k] else odds * likely
-            other_joint[k] = odds * likely if table[k] > other[k] else likely
-            log1p = odds * (0.999494 + odds * (-0.491909 + odds * (0.289475 + odds * (-0.136063 + odds * 0.032158))))
-            entropy += mass * log1p - odds * likely * gap
-        return entropy
-    _peaks(table, peak[:size], total)
-    for begin in range(0, len(table), size):
-        row, shares = table[begin:], joint[begin:]
-        for k in range(size):
-            shares[k] = _rough_exp((row[k] - max(peak[k], -1e300)) * cold)
-            total[k] += shares[k]
+        along += mass[k] * previous[k] * (other[k] - one[k])
+    gain = tables.gain[link] = min(tables.gain[link] * (_SHRINK if along < 0 else _GROW), 1.0)
+    old_a, old_b = weights[a], weights[b]
+    _move_weights(weights, a, b, ratio, rates.weight * gain, rates.least_weight)
+    pull = temperature * rates.shift * gain * old_a * old_b / (old_a + old_b)
+    moved = temperature * (weights[a] - old_a) / (old_a + old_b)  # weight takes its share of log q along
+    momentum, squares = _MOMENTUM if along > 0 else 0.0, 0.0
+    memory = 1.0 if rates.weight > 0 else 1e-3  # the first step is too long to carry on with
     for k in range(size):
-        mass = parents[k] if peak[k] > -np.inf else 0.0
-        entropy += mass * log(total[k])
-        total[k] = mass / total[k]
-    for begin in range(0, len(table), size):
-        row, shares = table[begin:], joint[begin:]
-        for k in range(size):
-            shares[k] *= total[k]
-            entropy -= shares[k] * max((row[k] - max(peak[k], -1e300)) * cold, -100.0)
-    return entropy
-
-
-@inner
-def _log_conditional(belief: Floats, states: int, total: Floats) -> float:
-    """Turn a joint belief into the log-conditional of its first variable, and return that conditional's entropy."""
-    size, entropy = len(belief) // states, 0.0
-    for k in range(size):
-        total[k] = 1e-300
-    for begin in range(0, len(belief), size):
-        row = belief[begin:]
-        for k in range(size):
-            total[k] += row[k]
-    for begin in range(0, len(belief), size):
-        row = belief[begin:]
-        for k in range(size):
-            logarithm = log(row[k] / total[k] + _RARE)
-            entropy -= row[k] * logarithm
-            row[k] = logarithm
-    return entropy
+        change = momentum * previous[k] + pull * (other[k] - one[k])
+        previous[k] = memory * change
+        one[k] = change + moved * (old_a * one[k] + old_b * other[k])
+        squares += shift[k] * shift[k] + one[k] * one[k]
+        shift[k] += one[k]
+    return np.sqrt(squares)
 
 
 @bare_kernel
 def forward(
-    regions: Regions, tables: Tables, states: Ints, heat: Floats, begin: int, end: int, step: float,
-    weight_step: float, least_weight: float,
-) -> tuple[float, float]:  # fmt: skip
-    """Eliminate the variables `begin` to `end`, each after a step towards agreement across its links.
-
-    Returns their part of the bound, and the sum of their shifts' sizes. At the optimum linked regions give the variable
-    one conditional on their separator, and one entropy. What a region tells beyond the separator goes as 1 / weight²,
-    which sets the step in the weights. A link whose step turns back slows down.
-    """
-    values, bucket, patterns, spare = tables.values, tables.bucket, tables.patterns, tables.spare
-    weights, start, taker, pattern = regions.weights, regions.table_start, regions.taker, tables.pattern
-    block, total, mass, one, other, peak = spare[0], spare[1], spare[2], spare[3], spare[4], spare[5]
+    regions: Regions, tables: Tables, states: Ints, temperatures: Floats, begin: int, end: int, rates: Rates
+) -> tuple[float, float]:
+    """Eliminate the variables `begin` to `end`. Returns their part of the bound, and the sum of their shifts' sizes."""
     bound, shifted = 0.0, 0.0
     for variable in range(begin, end):
         first, last = regions.region_start[variable], regions.region_start[variable + 1]
-        base, warmth = start[first], heat[variable]
-        joint = bucket[start[last] - base :]
-        for k in range(start[last] - base):
-            bucket[k] = 0.0
+        temperature, links = temperatures[variable], regions.link_start[variable]
+        for k in range(regions.table_start[last] - regions.table_start[first]):
+            tables.bucket[k] = 0.0
         for item in range(regions.input_start[variable], regions.input_start[variable + 1]):
-            table, term = bucket[start[taker[item]] - base :], values[regions.source[item] :]
-            _add(table, term, regions.scale[item], patterns[pattern[item] :], block)
-
-        for link in range(regions.link_start[variable], regions.input_start[variable + 1], 2):
-            size, ratio = patterns[pattern[link] + 4], 1.0
-            shift, previous = values[regions.source[link] :], values[regions.source[link] + size :]
-            for side in range(2):
-                region, belief = taker[link + side], (other if side else one)[:size]
-                table = bucket[start[region] - base : start[region + 1] - base]
-                parents = values[regions.message[region] :][: len(table) // states[variable]]
-                entropy = _belief(table, weights[region] * warmth, parents, joint, peak, total)
-                _marginalise(joint, belief, patterns[pattern[link + side] :], block)
-                for k in range(size):
-                    mass[k] = belief[k] + (mass[k] if side else 0.0)
-                told = max(_log_conditional(belief, states[variable], total) - entropy, 0.0) + _NOISE
-                ratio = ratio / told if side else told
-            along = 0.0
-            for k in range(size):
-                along += mass[k] * previous[k] * (other[k] - one[k])
-            gain = tables.gain[link] = min(tables.gain[link] * (0.6 if along < 0 else 1.15), 1.0)
-
-            a, b = taker[link], taker[link + 1]
-            old, both = weights[a], weights[a] + weights[b]
-            odds = old / weights[b] * min(max(ratio, 0.05), 20.0) ** (weight_step * gain)
-            floor = min(least_weight, 0.25 * both)
-            weights[a] = min(max(both * odds / (1 + odds), floor), both - floor)
-            weights[b] = both - weights[a]
-
-            pull, moved = warmth * step * gain * old * (both - old) / both, warmth * (weights[a] - old) / both
-            keep = _MOMENTUM if along > 0 else 0.0
-            memory = 1.0 if weight_step > 0 else 1e-3  # the first step is too long to carry on with
-            squares = 0.0
-            for k in range(size):
-                change = keep * previous[k] + pull * (other[k] - one[k])
-                previous[k] = memory * change
-                one[k] = change + moved * (old * one[k] + (both - old) * other[k])
-                squares += shift[k] * shift[k] + one[k] * one[k]
-                shift[k] += one[k]
-            shifted += np.sqrt(squares)
+            _add_input(regions, tables, variable, item, tables.values[regions.source[item] :])
+        for link in range(links, regions.input_start[variable + 1], 2):
+            ratio = _compare(regions, tables, variable, link, states[variable], temperature)
+            shifted += _match(regions, tables, link, ratio, temperature, rates)
             for item in range(link, link + 2):
-                _add(bucket[start[taker[item]] - base :], one, regions.scale[item], patterns[pattern[item] :], block)
-
+                _add_input(regions, tables, variable, item, tables.spare[_ONE])
         for region in range(first, last):
-            table = bucket[start[region] - base : start[region + 1] - base]
-            message = values[regions.message[region] :][: len(table) // states[variable]]
-            _eliminate(table, weights[region] * warmth, tables.conditionals[start[region] :], message, total)
+            table, weight = tables.bucket[_span(regions, variable, region)], regions.weights[region] * temperature
+            message = tables.values[regions.message[region] :][: len(table) // states[variable]]
+            eliminate(table, weight, tables.conditionals[regions.table_start[region] :], message, tables.spare[_TOTAL])
             if len(message) == 1:
                 bound, message[0] = bound + message[0], 1.0
     return bound, shifted
@@ -256,23 +140,19 @@ def forward(
 @bare_kernel
 def backward(regions: Regions, tables: Tables, states: Ints, target: Longs, begin: int, end: int) -> None:
     """Hand beliefs down from the variables `end` to `begin`: each input's goes to its `target`, unless that is -1."""
-    values, start = tables.values, regions.table_start
     for variable in range(end - 1, begin - 1, -1):
-        base = start[regions.region_start[variable]]
         for region in range(regions.region_start[variable], regions.region_start[variable + 1]):
-            joint = tables.bucket[start[region] - base : start[region + 1] - base]
-            parents = values[regions.message[region] :][: len(joint) // states[variable]]
+            joint = tables.bucket[_span(regions, variable, region)]
+            parents = tables.values[regions.message[region] :][: len(joint) // states[variable]]
             for offset in range(0, len(joint), len(parents)):
-                row, conditional = joint[offset:], tables.conditionals[start[region] + offset :]
+                row, conditional = joint[offset:], tables.conditionals[regions.table_start[region] + offset :]
                 for k in range(len(parents)):
                     row[k] = conditional[k] * parents[k]
         for item in range(regions.input_start[variable], regions.link_start[variable]):
             if target[item] >= 0:
-                joint, pattern = (
-                    tables.bucket[start[regions.taker[item]] - base :],
-                    tables.patterns[tables.pattern[item] :],
-                )
-                _marginalise(joint, values[target[item] :], pattern, tables.spare[0])
+                joint = tables.bucket[_span(regions, variable, regions.taker[item])]
+                pattern = tables.patterns[tables.pattern[item] :]
+                marginalise(joint, tables.values[target[item] :], pattern, tables.spare[_BLOCK])
 
 
 @bare_kernel

@@ -1,7 +1,9 @@
 """Where the entries of a small table lie in a larger one, as offsets that the passes can follow in blocks."""
 
+import numpy as np
+
 from cumulant.methods.mini_bucket.partition import Regions
-from cumulant.numerics.kernels import Ints, Longs, Out, bare_kernel
+from cumulant.numerics.kernels import Floats, Ints, Longs, Out, bare_kernel, inner
 
 BLOCK = 128  # entries in the innermost loop over a table, unless one variable has more
 ONE, RUN, SCATTERED = 0, 1, 2  # what a block of a table meets in a table over some of its variables
@@ -63,3 +65,48 @@ def address(
                     place *= count
         pattern[item] = seen[slot]
     return end
+
+
+@inner
+def add(table: Floats, term: Floats, scale: float, pattern: Ints, block: Floats) -> None:
+    """table += scale · term, where `term` is over some of the table's variables."""
+    kind, length, kept, repeats, inside = pattern[0], pattern[1], pattern[2], pattern[3], pattern[5:]
+    for index in range(length, length + kept):
+        source = term[inside[index] :]
+        if kind == ONE:
+            value = source[0]
+            for k in range(length):
+                block[k] = value
+        elif kind == SCATTERED:
+            for k in range(length):
+                block[k] = source[np.uint32(inside[k])]
+        if kind != RUN:
+            source = block
+        for repeat in range(length + 2 * kept, length + 2 * kept + repeats):
+            target = table[inside[index + kept] + inside[repeat] :]
+            for k in range(length):
+                target[k] += scale * source[k]
+
+
+@inner
+def marginalise(table: Floats, result: Floats, pattern: Ints, block: Floats) -> None:
+    kind, length, kept, repeats, inside = pattern[0], pattern[1], pattern[2], pattern[3], pattern[5:]
+    for k in range(pattern[4]):
+        result[k] = 0.0
+    for index in range(length, length + kept):
+        target = result[inside[index] :]
+        sums = target if kind == RUN else block
+        for k in range(length):
+            block[k] = 0.0
+        for repeat in range(length + 2 * kept, length + 2 * kept + repeats):
+            source = table[inside[index + kept] + inside[repeat] :]
+            for k in range(length):
+                sums[k] += source[k]
+        if kind == ONE:
+            total = 0.0
+            for k in range(length):
+                total += block[k]
+            target[0] += total
+        elif kind == SCATTERED:
+            for k in range(length):
+                target[np.uint32(inside[k])] += block[k]

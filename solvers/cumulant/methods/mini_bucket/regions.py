@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.methods.mini_bucket import partition
-from cumulant.methods.mini_bucket.partition import Regions, Terms, Work
+from cumulant.methods.mini_bucket.groups import Groups
+from cumulant.methods.mini_bucket.partition import Fill, Regions, Style, Terms, Work
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints, Longs
@@ -19,17 +20,6 @@ from cumulant.solving.pausing import Pausing
 MAX_BITS = 22.0  # of one region's table, so that no step is long
 _MAX_VARIABLES = 31
 _CHUNK = 30_000  # variables and factors between pauses
-
-
-@dataclass(frozen=True)
-class Style:
-    """How regions overlap: see `partition.split`."""
-
-    overlap: float = 0.004
-    lead: float = 2.0
-    fill: float = 2.0
-    links: int = 2
-    power: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +37,7 @@ class Ordered:
         return ragged.positions(self.graph.state_start, self.order)
 
 
-def in_order(graph: Graph, order: Ints, strengths: Floats, doubts: Floats) -> Pausing[Ordered]:
+def in_order(graph: Graph, order: Ints, strengths: Floats, uncertainty: Floats) -> Pausing[Ordered]:
     position = np.empty(len(order), np.int32)
     position[order] = np.arange(len(order))
     scopes = position[graph.scopes]
@@ -59,7 +49,7 @@ def in_order(graph: Graph, order: Ints, strengths: Floats, doubts: Floats) -> Pa
     yield
     states = graph.states[order]
     terms = Terms(
-        states, doubts[order], ragged.starts(states) + len(graph.tables), factor_start,
+        states, uncertainty[order], ragged.starts(states) + len(graph.tables), factor_start,
         ragged.starts(graph.arity[factors]), graph.table_start[graph.table_of[factors]], graph.weights[factors],
         strengths[factors],
     )  # fmt: skip
@@ -136,10 +126,7 @@ def make_plan(
     while True:
         regions, work = _empty(ordered, room, width)
         for begin, end in _ranges(terms.factor_start + np.arange(count + 1), _CHUNK):
-            reached = partition.split(
-                terms, regions, work, begin, end, min(max_variables, width), limits,
-                style.overlap, style.lead, style.fill, style.links, style.power
-            )  # fmt: skip
+            reached = partition.split(terms, regions, work, begin, end, style, min(max_variables, width), limits)
             region_count, input_count = regions.region_start[reached], regions.input_start[reached]
             if 8.0 * work.used[partition.VALUES] + 4.0 * regions.table_start[region_count] + 60 * input_count > memory:
                 return None
@@ -177,12 +164,13 @@ def _empty(ordered: Ordered, room: int, width: int) -> tuple[Regions, Work]:
     )  # fmt: skip
     regions.scopes[: len(ordered.scopes)] = ordered.scopes
     cells = min(20 * room, 1 << 20)
-    fill_head, fill_next = np.full(count + 1, -1, np.int32), np.arange(-1, cells - 1, dtype=np.int32)
-    fill_head[-1] = cells - 1
+    head = np.append(np.full(count, -1), cells - 1).astype(np.int32)
     work = Work(
         np.array([len(ordered.scopes), ordered.terms.state_start[-1]]), np.full(count, -1, np.int32), ints(room),
-        fill_head, fill_next, ints(cells), np.zeros(cells), np.zeros(count), longs(count), ints(count),
-        longs(room), np.zeros(room), np.zeros((groups, width), np.int32),
-        longs(groups), np.zeros(groups), np.zeros(groups), longs(groups),
+        longs(room), np.zeros(room), Fill(head, np.arange(-1, cells - 1, dtype=np.int32), ints(cells), np.zeros(cells)),
+        Groups(
+            ordered.terms.states, np.zeros(count), longs(count), ints(count), np.zeros((groups, width), np.int32),
+            longs(groups), np.zeros(groups), np.zeros(groups), longs(groups),
+        ),
     )  # fmt: skip
     return regions, work

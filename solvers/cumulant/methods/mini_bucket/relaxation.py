@@ -18,7 +18,9 @@ from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.solving.pausing import Pausing
 
 STEP = 0.75  # of the way to agreement across a link
-_WEIGHT_STEP = 0.4
+_WEIGHT_STEP = 0.4  # as a share of the shifts' step
+# Small weights are tighter but make the steps unstable, so their floor sinks only as long as the bound keeps falling.
+_LOWEST_FLOOR, _HIGHEST_FLOOR, _FLOOR_SINKS, _FLOOR_RISES = 0.002, 0.05, 0.87, 2.5
 _INPUTS = 100_000  # between pauses
 _ROUNDINGS = 32  # in one elimination: the exponential, the logarithm and their scaling
 
@@ -29,11 +31,11 @@ class Relaxation:
     def __init__(self, plan: Plan, factor_beliefs: bool = False) -> None:
         self.plan, self.graph, self.states = plan, plan.ordered.graph, plan.ordered.terms.states
         self.regions = plan.regions._replace(weights=plan.regions.weights.copy())
-        self.heat = np.ones(len(self.states))  # what each variable's weights sum to: near 0 it is maximised
+        self.temperatures = np.ones(len(self.states))  # each variable's weights' sum: near 0 it is maximised
         self.bound, self.margin = math.inf, 0.0  # of the last forward pass; the bound includes the margin
         self.beliefs = Beliefs(np.empty(0))  # of the last backward pass
         self.passes = self.backward_passes = 0
-        self._factor_beliefs, self._least_weight = factor_beliefs, 0.05
+        self._factor_beliefs, self._least_weight = factor_beliefs, _HIGHEST_FLOOR
         self._chunks = plan.chunks()
 
     def start(self, marginals: Floats | None = None) -> Pausing[None]:
@@ -62,7 +64,7 @@ class Relaxation:
             self._target[inputs] = graph.entry_start[ordered.factors] + plan.value_count + len(graph.unary)
         self.tables = passes.Tables(
             values, np.empty(regions.table_start[-1], np.float32), pattern, patterns, np.ones(count, np.float32),
-            np.empty(plan.largest_bucket + plan.largest_table), np.empty((6, plan.largest_table + 24)),
+            np.empty(plan.largest_bucket), np.empty((7, plan.largest_table + 24)),
         )  # fmt: skip
         sums = ragged.reduce_rows(np.add, regions.weights, regions.region_start)
         regions.weights[:] /= np.repeat(sums, np.diff(regions.region_start))
@@ -74,13 +76,11 @@ class Relaxation:
 
     def forward(self, step: float = STEP) -> Pausing[float]:
         """Move the shifts and weights, and return the bound that they then prove."""
-        weight_step = _WEIGHT_STEP * step if self.passes else 0.0
+        rates = passes.Rates(step, _WEIGHT_STEP * step if self.passes else 0.0, self._least_weight)
         parts, shifted = [self.graph.constant], 0.0
         for begin, end in self._chunks:
             yield
-            part, size = passes.forward(
-                self.regions, self.tables, self.states, self.heat, begin, end, step, weight_step, self._least_weight
-            )
+            part, size = passes.forward(self.regions, self.tables, self.states, self.temperatures, begin, end, rates)
             parts.append(part)
             shifted += size
         value = math.fsum(parts)
@@ -90,8 +90,8 @@ class Relaxation:
         roundings = 2 * len(self.regions.taker) + _ROUNDINGS * len(self.regions.arity) + len(self.graph.unary)
         self.margin = rounding.margin(self.graph.magnitude + 8 * shifted, value, roundings)
         bound = value + self.margin
-        # Small weights make the steps unstable, so they are allowed only as long as the bound keeps falling.
-        self._least_weight = min(max(self._least_weight * (0.87 if bound < self.bound else 2.5), 0.002), 0.05)
+        floor = self._least_weight * (_FLOOR_SINKS if bound < self.bound else _FLOOR_RISES)
+        self._least_weight = min(max(floor, _LOWEST_FLOOR), _HIGHEST_FLOOR)
         self.bound, self.passes = bound, self.passes + 1
         return self.bound
 

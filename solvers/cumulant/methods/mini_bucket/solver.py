@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulant.methods.mini_bucket.growth import METHOD, NARROW, SWEEP, USUAL, Search, peak_bound
 from cumulant.methods.mini_bucket.regions import Plan
-from cumulant.methods.mini_bucket.relaxation import Relaxation
+from cumulant.methods.mini_bucket.relaxation import STEP, Relaxation
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Bools
 from cumulant.solving.pausing import Pausing, as_steps
@@ -16,6 +16,7 @@ from cumulant.solving.steps import Allowance, Step, Steps, Task
 
 _PASSES = 8  # that the time must allow
 _TOLERANCE = 1e-6
+_COOLING = np.geomspace(1, 0.02, 24)  # a pass at each: slower cooling is tighter
 _COLD = 1e-12  # a weight at which a sum is a maximum
 
 
@@ -80,9 +81,9 @@ def maximise(task: Task, maximised: Bools) -> Steps:
 
 def _cool(search: Search, relaxation: Relaxation, marked: Bools) -> Generator[Step, None, None]:
     split = relaxation.plan.is_split
-    for heat in [*(np.geomspace(1, 0.02, 24) if split else ()), _COLD]:
-        relaxation.heat[marked] = heat
-        bound = yield from as_steps(relaxation.forward(0.0 if heat == _COLD else 0.75), METHOD)
+    for temperature in [*(_COOLING if split else ()), _COLD]:
+        relaxation.temperatures[marked] = temperature
+        bound = yield from as_steps(relaxation.forward(0.0 if temperature == _COLD else STEP), METHOD)
         rows, _ = yield from as_steps(relaxation.draw(1, None), METHOD)
         search.iterations += 1
         yield Step(METHOD, upper=bound, iterations=search.iterations, converged=not split, extras={"row": rows[0]})

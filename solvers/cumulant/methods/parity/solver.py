@@ -15,7 +15,9 @@ from cumulant.solving.steps import Step, Steps, Task
 
 METHOD = "parity"
 _MOST_CELLS = 2e7  # checks times variables
-_TRIES = 12
+_TRIES = 12  # orders of the bits, of which the best counts
+_SHUFFLE = 0.1  # how much further each try strays from the order of certainty
+_SHARE = 0.05  # of the time left
 
 
 def solve(task: Task) -> Steps:
@@ -30,9 +32,9 @@ def solve(task: Task) -> Steps:
     fields, random = (graph.unary[1::2] - graph.unary[::2]) / 2, task.options.random()
     constant = graph.constant + floor + float(graph.unary.sum()) / 2
     magnitude = graph.magnitude + float(np.abs(graph.unary).sum()) + abs(floor)
-    enough = 0.95 * task.allowance.seconds_left()
+    enough = (1 - _SHARE) * task.allowance.seconds_left()
     for attempt in range(_TRIES):
-        order = np.argsort(np.abs(fields) * random.uniform(1, 1 + 0.1 * attempt, len(fields)), kind="stable")
+        order = np.argsort(np.abs(fields) * random.uniform(1, 1 + _SHUFFLE * attempt, len(fields)), kind="stable")
         rows = checks.copy()
         solved = yield from as_steps(_eliminate(rows, order), METHOD)
         if rows[len(solved) :, -1].any():  # these checks contradict each other, though the factors may be looser
