@@ -9,7 +9,7 @@ import cumulant
 from cumulant.exact.circuit import cache
 from cumulant.exact.circuit.circuit import build
 from cumulant.exact.circuit.network import Network
-from cumulant.exact.circuit.outline import Outline
+from cumulant.exact.circuit.outline import compact
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.solving.budget import Budget
@@ -20,7 +20,7 @@ from tests.enumeration import Truth, grid_edges, random_graph, seeds
 
 def compiled(graph, order):
     possible = np.concatenate([graph.unary, graph.entries()]) > -np.inf
-    circuit = finish(build(Outline(graph, order), graph, possible))
+    circuit = finish(build(compact(graph, order), graph, possible))
     return circuit and Network(circuit, graph)
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 
 import cumulant
 from cumulant.duality import statistics
-from cumulant.exact.circuit import junction
+from cumulant.exact.circuit.covariance import Cost
 from cumulant.formats.document import to_dict
 from tests.enumeration import grid_edges, seeds
 from tests.families import entropy, random_family, spins, tied_magnet
@@ -73,7 +73,7 @@ def test_the_entropy_is_bracketed_without_exact_beliefs(seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_covariance_that_does_not_fit_is_sampled_and_marked(seed, monkeypatch):
-    monkeypatch.setattr(junction.Cost, "fits", lambda *_: False)
+    monkeypatch.setattr(Cost, "fits", lambda *_: False)
     monkeypatch.setattr("cumulant.duality.covariance._ENOUGH_SAMPLES", 100_000)
     listed = random_family(seed, strength=0.5, variables=4, zeros=0.04)
     answer = cumulant.infer(listed.model, outputs=["covariance"], budget=cumulant.Budget(seconds=100))

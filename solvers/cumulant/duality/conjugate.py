@@ -32,6 +32,7 @@ _AMPLE_EVALUATIONS = 1000
 _WIDE_EVALUATIONS = 100  # what the wide pieces are sized for
 _ENTRIES_A_SECOND = 1 / costs.GATHERED_ENTRY
 _BYTES_PER_SLOT = 700
+_ROUGH, _FINE = 1e-2, 1e-7  # the residual at which a bound ends, if it only guides the next or is the last
 
 
 @dataclass
@@ -154,7 +155,7 @@ class Search:
         dual = self._dual(Pieces((yield from Split.of(graph, pieces, self.allowance)), self.allowance))
         evaluate = self._evaluator(dual, "decomposition")
         point = yield from evaluate(dual.position(self.theta))
-        goal = 1e-7 if last else 1e-2
+        goal = _FINE if last else _ROUGH
         point = yield from descent.approach(dual, evaluate, point, goal, patient=last)
         if point.residual > goal:
             yield from descent.check_direction(dual, -point.gradient)

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from cumulant.duality.dual import Family
-from cumulant.exact.circuit.junction import Cost, Covariance, Junction
+from cumulant.exact.circuit import outline
+from cumulant.exact.circuit.circuit import Circuit, lay_out
+from cumulant.exact.circuit.covariance import Cost, Covariance
 from cumulant.methods.decomposition.pieces import find_plan
 from cumulant.model import slots
 from cumulant.model.graph import Graph
@@ -41,13 +43,13 @@ class Estimator:
             cost, left = Cost.of(plan), self.allowance.seconds_left()
             in_time = count * cost.seconds_per_direction(cost.lanes) <= max(left, 0.05)
             if in_time and cost.fits(self.allowance.memory - 16 * count**2, left):
-                yield from self._sum(Junction(plan), graph)
+                yield from self._sum(lay_out(outline.of_plan(plan), graph), graph, cost.lanes)
                 return
         yield from self._sample(graph)
 
-    def _sum(self, junction: Junction, graph: Graph) -> Work[None]:
-        columns, lanes = sparse.csr_array(self.family.matrix.T), junction.cost.lanes
-        covariance, total = Covariance(junction, slots.logs(graph)), np.empty((columns.shape[0],) * 2)
+    def _sum(self, circuit: Circuit, graph: Graph, lanes: int) -> Work[None]:
+        columns = sparse.csr_array(self.family.matrix.T)
+        covariance, total = Covariance(circuit, slots.logs(graph)), np.empty((columns.shape[0],) * 2)
         for first in range(0, len(total), lanes):
             if first:
                 yield Step("covariance")

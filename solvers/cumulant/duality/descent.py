@@ -16,8 +16,13 @@ Evaluate = Callable[[Floats], Work[DualPoint]]
 
 MATCHED = 1e-13  # a residual at the level of rounding
 _PATIENCE = 20  # iterations in which the residual should halve
-_NEWTON_FROM_THE_START = 48  # coordinates
+_NEWTON_FROM_THE_START = 48  # coordinates: with more, L-BFGS gets near for less than the Hessians cost
 _NEWTON_STEPS = 300
+_RADIUS_FACTOR = 4.0  # by which the trust radius shrinks or grows: a larger one adapts sooner, and overshoots more
+_SUFFICIENT_DECREASE = 1e-4  # Armijo's: the part of the predicted fall that a step must achieve
+_PROGRESS = 0.9  # a gradient that shrinks less than this suggests that the means are outside
+_LOOSEST, _TIGHTEST = 0.1, 1e-3  # relative accuracy of a Newton step: tighter takes more products and fewer steps
+_LARGEST_PUSH = 1e-4  # means nearer than this to the boundary may be told from it, and farther ones need not be
 
 
 @dataclass
@@ -67,31 +72,30 @@ def newton(dual: Dual, evaluate: Evaluate, point: DualPoint, goal: float) -> Wor
 
     On the boundary each step divides the residual by e. Outside, the steps line up with a separating direction.
     """
-    radius = 4.0
+    radius = _RADIUS_FACTOR
     for _ in range(_NEWTON_STEPS):
         if point.residual <= goal:
             break
         hessian = yield from Hessian.of(dual, dual.base + dual.matrix @ point.position)
         length = float(np.linalg.norm(point.gradient))
-        accuracy = max(min(0.1, length**0.5), 0.1 * goal / length, 1e-3)
+        accuracy = max(min(_LOOSEST, length**0.5), _LOOSEST * goal / length, _TIGHTEST)
         while True:
             step = yield from hessian.solve(
                 -point.gradient, point.residual / radius, accuracy, point.variance, 8 * radius
             )
             trial = yield from evaluate(point.position + step)
-            rise, shrinks = trial.value - point.value, np.linalg.norm(trial.gradient) < 0.9 * length
+            rise, shrinks = trial.value - point.value, np.linalg.norm(trial.gradient) < _PROGRESS * length
             if not shrinks and point.residual <= TOLERANCE:
                 return point
-            if rise <= 1e-4 * (step @ point.gradient) or (
-                rise <= point.noise and (shrinks or step @ trial.gradient <= 0)
-            ):
+            is_level = rise <= point.noise and (shrinks or step @ trial.gradient <= 0)
+            if is_level or rise <= _SUFFICIENT_DECREASE * (step @ point.gradient):
                 break
-            radius = min(radius, float(np.abs(step).max())) / 4
+            radius = min(radius, float(np.abs(step).max())) / _RADIUS_FACTOR
             if radius < 1e-12:
                 return point
         if not shrinks:
             yield from check_direction(dual, step)
-        point, radius = trial, min(max(radius, 4 * float(np.abs(step).max()), 2.0), 1e12)
+        point, radius = trial, min(max(radius, _RADIUS_FACTOR * float(np.abs(step).max()), 2.0), 1e12)
     return point
 
 
@@ -101,7 +105,7 @@ def is_interior(dual: Dual, point: DualPoint) -> Work[bool]:
     pushed.base = dual.support
     uniform = yield from pushed.evaluate(np.zeros(dual.size))
     # The rarer a slot is under the uniform distribution, the nearer that is to the face where the slot is empty.
-    push = min(300 * floor / uniform.beliefs.min(initial=1, where=uniform.beliefs > 0), 1e-4)
+    push = min(300 * floor / uniform.beliefs.min(initial=1, where=uniform.beliefs > 0), _LARGEST_PUSH)
     pushed.base, pushed.target = dual.base, dual.target - push * uniform.gradient
     try:
         end = yield from match(pushed, pushed.evaluate, point.position, 10 * floor)

@@ -12,8 +12,9 @@ from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Step
 
 PAUSE = Step("")
+# Written out, a Hessian costs a product for each coordinate, and then solves exactly for any damping.
 _ALWAYS_DENSE, _NEVER_DENSE, _DENSE_SECONDS = 48, 400, 0.03
-_MOST_PRODUCTS = 500
+_MOST_PRODUCTS = 500  # in one solve: past these, a new Newton step gains more
 _FLAT = 1e-13  # an eigenvalue this small, against the largest, is rounding
 
 

@@ -21,7 +21,7 @@ from cumulant.solving.steps import Allowance, Step, Steps
 _METHOD = "mean_field"
 _TOLERANCE = 1e-8
 _LEAST_GAIN = 1e-14  # of the model's magnitude
-_ITERATIONS = 300
+_ITERATIONS = 300  # from one start, so that the others get their turn
 
 
 def joined(target: Graph, family: Graph) -> Graph:

@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from cumulant.exact.circuit.junction import Cost, Covariance, Junction
+from cumulant.exact.circuit import outline
+from cumulant.exact.circuit.circuit import Circuit, lay_out
+from cumulant.exact.circuit.covariance import MOST_LANES, Cost, Covariance
 from cumulant.methods.decomposition.solver import Split, Total
 from cumulant.model import slots
 from cumulant.model.graph import Graph
@@ -38,20 +40,20 @@ class Pieces:
         return sparse.hstack([lift @ family, shifts - lift @ (add @ shifts)], format="csr")
 
     def covariance(self, logs: Floats) -> Callable[[FloatRows], FloatRows]:
-        each = [Covariance(*pair) for pair in zip(self._junctions, self.split.parts(logs), strict=True)]
+        each = [Covariance(*pair) for pair in zip(self._circuits, self.split.parts(logs), strict=True)]
         return lambda directions: np.concatenate(
             [covariance.times(own) for covariance, own in zip(each, self.split.parts(directions), strict=True)]
         )
 
     @cached_property
-    def _junctions(self) -> list[Junction]:
-        return [Junction(plan) for plan in self.split.plans]
+    def _circuits(self) -> list[Circuit]:
+        return [lay_out(outline.of_plan(plan), plan.graph) for plan in self.split.plans]
 
 
 class Tables:
     """Each variable is a piece of weight 1, and each factor one of weight ρ. The domain is the local polytope."""
 
-    lanes = 32
+    lanes = MOST_LANES
 
     def __init__(self, graph: Graph, rho: Floats) -> None:
         self.graph, self.table_start = graph, slots.table_start(graph)

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from cumulant.exact.circuit.circuit import Circuit, build
 from cumulant.exact.circuit.network import Network
-from cumulant.exact.circuit.outline import Outline
+from cumulant.exact.circuit.outline import compact
 from cumulant.exact.planning.orders import greedy_order
 from cumulant.exact.planning.plan import make_plan
 from cumulant.model import slots
@@ -30,6 +30,9 @@ _MOST_VARIABLES, _MOST_FACTORS, _MOST_BITS = 5000, 20_000, 28
 
 _FIRST_CREDIT = 3e-3  # seconds that a first question may spend on a circuit, which later ones may repay
 _BUILD_BYTES_PER_ENTRY = 64
+_BUILD_SHARE = 1 / 3  # of the time left: the rest must do without a circuit if the build is given up
+_ORDER_SHARE, _MOST_ORDER_SECONDS = 1 / 8, 0.25  # of the build's time: more orders find smaller circuits
+_ORDER_NOISE = 0.3  # in every order but the first: more explores further from the greedy one
 
 Key = tuple[bytes, ...]
 
@@ -63,7 +66,10 @@ def network_for(graph: Graph, driver: Driver, cases: int = 1) -> Network | None:
     question = costs.question(graph)
     if structure.circuit is None:
         _compile(
-            structure, graph, min(_FIRST_CREDIT + structure.questions * question, driver.seconds_left() / 3), driver
+            structure,
+            graph,
+            min(_FIRST_CREDIT + structure.questions * question, _BUILD_SHARE * driver.seconds_left()),
+            driver,
         )
     circuit = structure.circuit
     if (
@@ -72,10 +78,8 @@ def network_for(graph: Graph, driver: Driver, cases: int = 1) -> Network | None:
     ):
         return None
     network = structure.networks.get(graph)
-    seconds = circuit.entries * (
-        0.8 * costs.GATHERED_ENTRY * -(-cases // LANES) + 1.5 * costs.GATHERED_ENTRY * (network is None)
-    )
-    if seconds > cases * question:
+    passes = 0.8 * -(-cases // LANES) + 1.5 * (network is None)  # over each tile, and for the constants
+    if passes * circuit.entries * costs.GATHERED_ENTRY > cases * question:
         return None
     if network is None:
         if len(structure.networks) >= _NETWORKS_KEPT:
@@ -107,7 +111,7 @@ def _compile(structure: _Structure, graph: Graph, seconds: float, driver: Driver
     _improve_order(structure, graph, seconds, driver)
     if structure.order is None or structure.size > most:
         return
-    building = build(Outline(graph, structure.order), graph, slots.logs(graph) > -np.inf)
+    building = build(compact(graph, structure.order), graph, slots.logs(graph) > -np.inf)
     circuit = finish(while_patient(building, lambda: not driver.interruption()))
     if circuit is not None and circuit.nbytes + 8 * _NETWORKS_KEPT * circuit.entries < CACHE_BYTES / 2:
         structure.circuit = circuit
@@ -122,10 +126,11 @@ def _improve_order(structure: _Structure, graph: Graph, seconds: float, driver: 
     each = costs.greedy_order(graph)
     while not driver.interruption():
         attempt = structure.attempts
-        if attempt and attempt * each > min(seconds / 8, 3 * costs.CIRCUIT_ENTRY * structure.size, 0.25):
+        worth = min(_ORDER_SHARE * seconds, 3 * costs.CIRCUIT_ENTRY * structure.size, _MOST_ORDER_SECONDS)
+        if attempt and attempt * each > worth:
             return
         structure.attempts += 1
-        order = greedy_order(graph, _MOST_BITS, 0.3 if attempt else 0.0, attempt)
+        order = greedy_order(graph, _MOST_BITS, _ORDER_NOISE if attempt else 0.0, attempt)
         if order is None and not attempt:
             structure.size = math.inf
             return

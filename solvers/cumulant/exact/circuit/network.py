@@ -1,76 +1,124 @@
 """A circuit with one graph's numbers in it."""
 
-from typing import NamedTuple
+import math
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.exact.circuit import passes
-from cumulant.exact.circuit.circuit import Circuit
-from cumulant.model import slots
+from cumulant.exact.circuit.circuit import Circuit, entries_of, slots_of
+from cumulant.exact.circuit.passes import Answers, Constants
 from cumulant.model.graph import Graph
 from cumulant.numerics import rounding
-from cumulant.numerics.kernels import Bools, FloatRows, Floats, in_parallel
+from cumulant.numerics.kernels import Bools, FloatRows, Floats, Longs, Out, in_parallel, kernel
 from cumulant.numerics.lanes import LANES
 
 _ENTRIES_PER_THREAD = 200_000  # fewer are done before another thread wakes
+_NODE_ROUNDINGS = 4  # beside one for each number read: the peak, the exponential, the sum and the logarithm
+_OTHER_ROUNDINGS = 12  # reading the model and the likelihoods, and adding up the result
 
 
-class Answers(NamedTuple):
-    """A row for each case. `log_z` is -inf for one proved impossible, and NaN for one that underflow makes unsafe."""
+def conditionals(circuit: Circuit, unary: Floats, entries: Floats) -> tuple[float, Floats]:
+    """log Z under these log-weights, and the probability of each of the circuit's entries given its slot."""
+    log_messages, values = np.empty(circuit.slot_start[-1]), np.empty(circuit.entries)
+    log_messages[: len(unary)] = unary
+    _eliminate(circuit, entries, log_messages, values)
+    return float(log_messages[-1]), values
 
-    log_z: Floats
-    likelihood_sizes: Floats
-    marginals: FloatRows  # set only for the query
+
+@kernel
+def _eliminate(circuit: Circuit, log_terms: Floats, log_messages: Out[Floats], values: Out[Floats]) -> None:
+    link = term = 0
+    for node in range(len(circuit.links.width)):
+        for slot in slots_of(circuit, circuit.variables + node):
+            peak, total = -1e300, 0.0  # finite, so that an impossible slot's entries become 0
+            for entry in entries_of(circuit, slot):
+                value = 0.0
+                for _ in range(circuit.terms.width[node]):
+                    value, term = value + log_terms[circuit.terms.places[term]], term + 1
+                for _ in range(circuit.links.width[node]):
+                    value, link = value + log_messages[circuit.links.places[link]], link + 1
+                values[entry], peak = value, max(peak, value)
+            for entry in entries_of(circuit, slot):
+                values[entry] = math.exp(values[entry] - peak)
+                total += values[entry]
+            for entry in entries_of(circuit, slot):
+                values[entry] /= max(total, 1.0)
+            log_messages[slot] = peak + math.log(total)
+
+
+@kernel
+def _spread_up(circuit: Circuit, values: Out[Longs]) -> None:
+    """Add to each node's value the largest of its inputs'."""
+    for node in range(len(circuit.links.width)):
+        most = 0
+        for position in range(circuit.input_start[node], circuit.input_start[node + 1]):
+            most = max(most, values[circuit.inputs[position]])
+        values[circuit.variables + node] += most
 
 
 class Network:
+    """`circuit` has no entry that the graph makes impossible."""
+
     def __init__(self, circuit: Circuit, graph: Graph) -> None:
-        self.circuit = circuit
-        self._variables, self._magnitude = graph.variable_count, graph.magnitude
-        constants, least = np.empty(circuit.entries), np.empty(len(circuit.places))
-        log_messages = np.zeros(circuit.slot_start[-1])
-        structure = circuit.slot_start, circuit.entry_start, circuit.input_start
-        passes.fill_constants(
-            *structure, circuit.places, circuit.links, circuit.terms, slots.logs(graph),
-            log_messages, constants, least,
-        )  # fmt: skip
-        self.log_z = graph.constant + float(log_messages[-1])
-        self._arrays = (*structure, circuit.inputs, circuit.places, circuit.links, constants, least)
+        self.circuit, self._magnitude = circuit, graph.magnitude
+        log_z, values = conditionals(circuit, graph.unary, graph.entries())
+        self.log_z = graph.constant + log_z
+        np.maximum(values, passes.LEAST, out=values)
+        node_start = circuit.entry_start[circuit.slot_start[circuit.variables : -1]]
+        self._constants = Constants(values, np.minimum.reduceat(values, node_start))
         self._everything = np.ones(len(circuit.slot_start) - 1, np.bool_)
-        self._space = circuit.workspace_bytes // 8
 
     def needed_for(self, variables: NDArray | None) -> Bools:
         """What must be computed for the marginals of these variables, or of all."""
         if variables is None:
             return self._everything
-        needed = np.zeros(len(self._everything), np.bool_)
-        needed[variables] = True
-        passes.mark_needed(self.circuit.input_start, self.circuit.inputs, needed)
-        return needed
+        needed = np.zeros(len(self._everything), np.int64)
+        needed[variables] = 1
+        _spread_up(self.circuit, needed)
+        return needed > 0
 
     def answer(self, evidence: FloatRows, needed: Bools, threads: int = 1) -> Answers:
         """A row of `evidence` has a log-likelihood for each state."""
-        totals, marginals = np.empty((len(evidence), 2)), np.empty(evidence.shape)
+        answers = Answers(np.empty(len(evidence)), np.empty(len(evidence)), np.empty(evidence.shape))
         tiles = -(-len(evidence) // LANES)
         threads = max(1, min(threads, tiles, tiles * self.circuit.entries // _ENTRIES_PER_THREAD))
         share = LANES * -(-tiles // threads)
 
         def work(thread: int) -> None:
             rows = slice(thread * share, (thread + 1) * share)
-            touched, space = np.empty(len(needed), np.bool_), np.empty(self._space)
-            passes.evaluate(*self._arrays, needed, evidence[rows], touched, space, totals[rows], marginals[rows])
+            touched, space = np.empty(len(needed), np.bool_), np.empty(self.circuit.workspace_bytes // 8)
+            own = answers if threads == 1 else Answers(*(array[rows] for array in answers))
+            passes.evaluate(self.circuit, self._constants, needed, evidence[rows], touched, space, own)
 
         in_parallel(work, threads)
-        return Answers(totals[:, 0] + self.log_z, totals[:, 1], marginals)
+        answers.log_z[:] += self.log_z
+        return answers
 
     def margin(self, log_z: Floats, likelihood_sizes: Floats) -> Floats:
         """How far rounding can have moved each case's log Z."""
-        in_logs = rounding.margin(self._magnitude + likelihood_sizes + np.abs(log_z), 0.0, self.circuit.log_roundings)  # type: ignore[arg-type]
+        in_logs = rounding.margin(self._magnitude + likelihood_sizes + np.abs(log_z), 0.0, self._log_roundings)  # type: ignore[arg-type]
         # The likelihoods' peaks are added up one by one.
-        return in_logs + rounding.EPSILON * (self.circuit.product_roundings + self._variables * likelihood_sizes)
+        return in_logs + rounding.EPSILON * (self._product_roundings + self.circuit.variables * likelihood_sizes)
 
     @property
     def backward_error(self) -> float:
         """What the backward pass adds to a marginal's error: each entry is added to a slot once on the way down."""
-        return rounding.EPSILON * (self.circuit.entries + self.circuit.product_roundings)
+        return rounding.EPSILON * (self.circuit.entries + self._product_roundings)
+
+    @cached_property
+    def _log_roundings(self) -> int:
+        """The most that a log-weight passes through on its way to the root."""
+        circuit = self.circuit
+        own = circuit.links.width + circuit.terms.width + _NODE_ROUNDINGS
+        depths = np.append(np.ones(circuit.variables, np.int64), own)
+        _spread_up(circuit, depths)
+        return int(depths[-1]) + _OTHER_ROUNDINGS
+
+    @cached_property
+    def _product_roundings(self) -> int:
+        """The most that the weight of one joint state passes through."""
+        circuit = self.circuit
+        longest = np.maximum.reduceat(np.diff(circuit.entry_start), circuit.slot_start[circuit.variables : -1])
+        return int((2 * longest + 3 * circuit.links.width + _NODE_ROUNDINGS).sum())

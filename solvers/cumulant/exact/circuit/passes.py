@@ -1,177 +1,196 @@
-"""The circuit's kernels: its constants, and its two passes over eight cases at a time.
+"""The circuit's two passes under evidence λ, over eight cases at a time (Darwiche, 2003).
 
-The constants are conditional probabilities, so the circuit is a Bayesian network with the model's distribution. A
-message with no evidence below it is then all ones and costs nothing, and the root is the probability of the evidence.
-No derivative of the root exceeds 1, so underflow changes it by less than 2**-960. A case is safe if the root is far
-above that, or if the least factors of every product show that nothing underflowed.
+    up:    m(slot) = Σ c(entry) Π m(link), over the slot's entries, with m = λ at a variable's slots
+    down:  p(entry) = p(slot) c(entry) Π m(link) / m(slot), and p(link) = Σ p(entry) over the entries that read it
+
+The constants c are conditional probabilities, so the circuit is a Bayesian network with the model's distribution. A
+message with no evidence below it is then all ones and costs nothing, the root is the probability of the evidence, and
+p is the posterior. No derivative of the root exceeds 1, so underflow changes it by less than 2**-960. A case is safe
+if the root is far above that, or if the least factors of every product show that nothing underflowed.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulant.numerics.kernels import Bools, FloatRows, Floats, Ints, LongRows, Longs, Out, kernel
+from cumulant.exact.circuit.circuit import Circuit, slots_of
+from cumulant.numerics.kernels import Bools, FloatRows, Floats, Out, i64, inlined, strict_bare_kernel, u
 from cumulant.numerics.lanes import LANES, greater, lesser, load, or_else, over, plus, repeat, store, times
 
-_LEAST = 2.0**-1010  # stands in for any smaller positive factor, and fails the test for underflow
+LEAST = 2.0**-1010  # stands in for any smaller positive factor, and fails the test for underflow
 _NO_UNDERFLOW = 2.0**-1000
 _LOG_SAFE_ROOT = -880 * math.log(2)
-_RESCALE_BELOW = 2.0**-16
+_RESCALE_BELOW = 2.0**-16  # a higher one rescales more often, and a lower one leaves less room above underflow
 
 
-@kernel
-def fill_constants(
-    slot_start: Longs, entry_start: Longs, input_start: Longs, places: LongRows, links: Ints, terms: Ints,
-    log_weights: Floats, log_messages: Out[Floats], constants: Out[Floats], least: Out[Floats],
-) -> None:  # fmt: skip
-    """Eliminate with no evidence, in logs. The last of `log_messages`, which start as zeros, becomes log Z."""
-    for node in range(len(places)):
-        source = len(slot_start) - 1 - len(places) + node
-        link, term, smallest = places[node, 0], places[node, 1], 1.0
-        for slot in range(slot_start[source], slot_start[source + 1]):
-            peak, total = -np.inf, 0.0
-            for entry in range(entry_start[slot], entry_start[slot + 1]):
-                value = 0.0
-                for _ in range(places[node, 2]):
-                    value += log_weights[terms[term]]
-                    term += 1
-                for _ in range(input_start[source + 1] - input_start[source]):
-                    value += log_messages[links[link]]
-                    link += 1
-                constants[entry], peak = value, max(peak, value)
-            for entry in range(entry_start[slot], entry_start[slot + 1]):
-                constants[entry] = math.exp(constants[entry] - peak)
-                total += constants[entry]
-            for entry in range(entry_start[slot], entry_start[slot + 1]):
-                constants[entry] = max(constants[entry] / total, _LEAST)
-                smallest = min(smallest, constants[entry])
-            log_messages[slot] = peak + math.log(total)
-        least[node] = smallest
+class Constants(NamedTuple):
+    values: Floats  # by entry
+    least: Floats  # by node
 
 
-@kernel
-def evaluate(
-    slot_start: Longs, entry_start: Longs, input_start: Longs, inputs: Ints, places: LongRows, links: Ints,
-    constants: Floats, least: Floats, needed: Bools, evidence: FloatRows, touched: Out[Bools], space: Out[Floats],
-    totals: Out[FloatRows], marginals: Out[FloatRows],
-) -> None:  # fmt: skip
-    """A row of `evidence` has a log-likelihood for each state. `needed` marks the sources that lead to the query.
+class Answers(NamedTuple):
+    """A row for each case. `log_z` is -inf for one proved impossible, and NaN for one that underflow makes unsafe."""
 
-    A row of `totals` gets the log of the evidence's expected weight (NaN if that is unsafe), and the size of the
-    likelihoods. `space` has eight doubles for each slot twice, for each source twice, and three times more.
-    """
-    sources, slots = len(slot_start) - 1, slot_start[-1]
-    variables, one = sources - len(places), np.uint64(1)
+    log_z: Floats
+    likelihood_sizes: Floats  # Σ |log max λ| over the variables
+    marginals: FloatRows  # set only for the query
+
+
+class _Work(NamedTuple):
+    """One tile's numbers, with a lane for each case."""
+
+    messages: Floats  # by slot
+    posteriors: Floats
+    floors: Floats  # by source: its least positive slot
+    scales: Floats  # by source: the power of 2 that its message was multiplied by
+    exponents: Floats  # taken out by those, in all
+    spare: Floats
+    touched: Bools  # by source: whether any case has evidence below it
+
+
+@inlined
+def _divide(circuit: Circuit, space: Floats, touched: Bools) -> _Work:
     work = space[-(space.ctypes.data // 8) % LANES :]  # aligned to a cache line
-    posteriors, floors, scales, spare = slots, 2 * slots, 2 * slots + sources, 2 * (slots + sources)
+    slots, sources = LANES * circuit.slot_start[-1], LANES * len(touched)
+    rest = work[2 * slots :]
+    last = rest[2 * sources :]
+    return _Work(work, work[slots:], rest, rest[sources:], last, last[LANES:], touched)
+
+
+@inlined
+def _fill(circuit: Circuit, source: int, values: Floats, value: float) -> None:
+    for slot in slots_of(circuit, source):
+        store(values, slot, repeat(value))
+
+
+@inlined
+def _enter_evidence(circuit: Circuit, evidence: FloatRows, first: int, cases: int, work: _Work, out: Answers) -> None:
+    """m = λ / max λ for each variable. The logs of the peaks go into log Z."""
+    for variable in range(circuit.variables):
+        _fill(circuit, variable, work.messages, 1.0)
+        store(work.floors, variable, repeat(1.0))
+        work.touched[variable] = False
+    for lane in range(cases):
+        row, shift, size = evidence[first + lane], 0.0, 0.0
+        for variable in range(circuit.variables):
+            peak, lowest = -np.inf, 1.0
+            for slot in slots_of(circuit, variable):
+                peak = max(peak, row[u(slot)])
+            for slot in slots_of(circuit, variable):
+                if row[u(slot)] == -np.inf:
+                    work.messages[u(slot * LANES + lane)], work.touched[variable] = 0.0, True
+                elif row[u(slot)] < peak:
+                    work.messages[u(slot * LANES + lane)] = weight = max(math.exp(row[u(slot)] - peak), LEAST)
+                    lowest, work.touched[variable] = min(lowest, weight), True
+            work.floors[variable * LANES + lane] = lowest
+            if peak > -np.inf:
+                shift, size = shift + peak, size + abs(peak)
+        out.log_z[first + lane], out.likelihood_sizes[first + lane] = shift, size
+
+
+@inlined
+def _prepare_inputs(circuit: Circuit, node: int, needed: bool, least: float, work: _Work) -> Any:
+    """Write the ones of the inputs that had no evidence, if they will be read. Returns a floor under the products."""
+    source, floor = circuit.variables + node, repeat(least)
+    inputs = circuit.inputs[circuit.input_start[node] : circuit.input_start[node + 1]]
+    work.touched[source] = False
+    for below in inputs:
+        work.touched[source] |= work.touched[below]
+    store(work.scales, source, repeat(1.0))
+    store(work.floors, source, repeat(1.0))
+    if work.touched[source] or needed:
+        for below in inputs:
+            floor = times(floor, load(work.floors, below))
+            if not work.touched[below]:
+                _fill(circuit, i64(below), work.messages, 1.0)
+    return floor
+
+
+@inlined
+def _send_up(circuit: Circuit, constants: Floats, node: int, cases: int, work: _Work) -> None:
+    """The node's message, times a power of 2 if it is small."""
+    source, links, messages = circuit.variables + node, circuit.links.places, work.messages
+    link, width = u(circuit.links.start[node]), u(circuit.links.width[node])
+    top, bottom = repeat(0.0), repeat(1.0)
+    for slot in slots_of(circuit, source):
+        total = repeat(0.0)
+        for entry in range(u(circuit.entry_start[slot]), u(circuit.entry_start[slot + 1])):
+            product, stop = repeat(constants[entry]), link + width
+            while link != stop:
+                product, link = times(product, load(messages, links[link])), link + u(1)
+            total = plus(total, product)
+        store(messages, slot, total)
+        top, bottom = greater(top, total), lesser(bottom, or_else(total, bottom))
+    store(work.spare, 0, top)
+    is_small = False
+    for lane in range(cases):
+        if _NO_UNDERFLOW < work.spare[lane] < _RESCALE_BELOW:
+            exponent = math.frexp(work.spare[lane])[1]
+            work.scales[source * LANES + lane], is_small = math.ldexp(1.0, -exponent), True
+            work.exponents[lane] += exponent
+    scale = load(work.scales, source)
+    store(work.floors, source, lesser(times(bottom, scale), repeat(1.0)))
+    if is_small:
+        for slot in slots_of(circuit, source):
+            store(messages, slot, times(load(messages, slot), scale))
+
+
+@inlined
+def _send_down(circuit: Circuit, constants: Floats, node: int, work: _Work) -> None:
+    """The posteriors of the node's inputs."""
+    source, links, messages, posteriors = circuit.variables + node, circuit.links.places, work.messages, work.posteriors
+    for position in range(circuit.input_start[node], circuit.input_start[node + 1]):
+        _fill(circuit, i64(circuit.inputs[position]), posteriors, 0.0)
+    link, width, scale = u(circuit.links.start[node]), u(circuit.links.width[node]), load(work.scales, source)
+    for slot in slots_of(circuit, source):
+        share = over(times(load(posteriors, slot), scale), or_else(load(messages, slot), repeat(1.0)))
+        for entry in range(u(circuit.entry_start[slot]), u(circuit.entry_start[slot + 1])):
+            product, stop, again = times(share, repeat(constants[entry])), link + width, link
+            while link != stop:
+                product, link = times(product, load(messages, links[link])), link + u(1)
+            while again != stop:
+                store(posteriors, links[again], plus(load(posteriors, links[again]), product))
+                again += u(1)
+
+
+@inlined
+def _read_marginal(circuit: Circuit, variable: int, first: int, cases: int, work: _Work, marginals: FloatRows) -> None:
+    total = repeat(0.0)
+    for slot in slots_of(circuit, variable):
+        total = plus(total, load(work.posteriors, slot))
+    for slot in slots_of(circuit, variable):
+        store(work.spare, 0, over(load(work.posteriors, slot), total))
+        for lane in range(cases):
+            marginals[u(first + lane), u(slot)] = work.spare[lane]
+
+
+@strict_bare_kernel
+def evaluate(
+    circuit: Circuit, constants: Constants, needed: Bools, evidence: FloatRows, touched: Out[Bools], space: Out[Floats],
+    out: Answers,
+) -> None:  # fmt: skip
+    """A row of `evidence` has a log-likelihood for each state. `needed` marks the sources that lead to the query."""
+    work, root, nodes = _divide(circuit, space, touched), circuit.slot_start[-1] - 1, len(constants.least)
     for first in range(0, len(evidence), LANES):
-        cases = min(LANES, len(evidence) - first)
-        for slot in range(slot_start[variables]):
-            store(work, slot, repeat(1.0))
-        for variable in range(variables):
-            store(work, floors + variable, repeat(1.0))
-            touched[variable] = False
+        cases, lowest_product = min(LANES, len(evidence) - first), repeat(1.0)
+        _enter_evidence(circuit, evidence, first, cases, work, out)
+        store(work.exponents, 0, repeat(0.0))
+        store(work.messages, root, repeat(1.0))
+        for node in range(nodes):
+            floor = _prepare_inputs(circuit, node, needed[circuit.variables + node], constants.least[node], work)
+            if touched[circuit.variables + node]:
+                lowest_product = lesser(lowest_product, floor)
+                _send_up(circuit, constants.values, node, cases, work)
+        store(work.spare, 0, lowest_product)
         for lane in range(cases):
-            shift, size = 0.0, 0.0
-            for variable in range(variables):
-                peak, lowest = -np.inf, 1.0
-                for slot in range(slot_start[variable], slot_start[variable + 1]):
-                    peak = max(peak, evidence[first + lane, slot])
-                for slot in range(slot_start[variable], slot_start[variable + 1]):
-                    value = evidence[first + lane, slot]
-                    if value == -np.inf:
-                        work[slot * LANES + lane], touched[variable] = 0.0, True
-                    elif value < peak:
-                        work[slot * LANES + lane], touched[variable] = max(math.exp(value - peak), _LEAST), True
-                        lowest = min(lowest, work[slot * LANES + lane])
-                work[(floors + variable) * LANES + lane] = lowest
-                if peak > -np.inf:
-                    shift, size = shift + peak, size + abs(peak)
-            totals[first + lane, 0], totals[first + lane, 1] = shift, size
-
-        lowest_product = repeat(1.0)
-        store(work, spare + 1, repeat(0.0))  # the exponents taken out
-        store(work, slots - 1, repeat(1.0))
-        for source in range(variables, sources):
-            touched[source] = False
-            for position in range(input_start[source], input_start[source + 1]):
-                touched[source] |= touched[inputs[position]]
-            store(work, scales + source, repeat(1.0))
-            store(work, floors + source, repeat(1.0))
-            if not (touched[source] or needed[source]):
-                continue
-            floor = repeat(least[source - variables])
-            for position in range(input_start[source], input_start[source + 1]):
-                floor = times(floor, load(work, floors + inputs[position]))
-                if not touched[inputs[position]]:
-                    for slot in range(slot_start[inputs[position]], slot_start[inputs[position] + 1]):
-                        store(work, slot, repeat(1.0))
-            if not touched[source]:
-                continue
-            lowest_product = lesser(lowest_product, floor)
-            link, width = np.uint64(places[source - variables, 0]), input_start[source + 1] - input_start[source]
-            top, bottom = repeat(0.0), repeat(1.0)
-            for slot in range(slot_start[source], slot_start[source + 1]):
-                total = repeat(0.0)
-                for entry in range(np.uint64(entry_start[slot]), np.uint64(entry_start[slot + 1])):
-                    product, stop = repeat(constants[entry]), link + np.uint64(width)
-                    while link != stop:
-                        product = times(product, load(work, links[link]))
-                        link += one
-                    total = plus(total, product)
-                store(work, slot, total)
-                top, bottom = greater(top, total), lesser(bottom, or_else(total, bottom))
-            store(work, spare, top)
-            rescale = False
-            for lane in range(cases):
-                if _NO_UNDERFLOW < work[spare * LANES + lane] < _RESCALE_BELOW:
-                    exponent = math.frexp(work[spare * LANES + lane])[1]
-                    work[(scales + source) * LANES + lane], rescale = math.ldexp(1.0, -exponent), True
-                    work[(spare + 1) * LANES + lane] += exponent
-            scale = load(work, scales + source)
-            store(work, floors + source, lesser(times(bottom, scale), repeat(1.0)))
-            for slot in range(slot_start[source], slot_start[source + 1] if rescale else 0):
-                store(work, slot, times(load(work, slot), scale))
-        store(work, spare, lowest_product)
-        for lane in range(cases):
-            log_root = math.log(work[(slots - 1) * LANES + lane]) + work[(spare + 1) * LANES + lane] * math.log(2)
-            safe = log_root > _LOG_SAFE_ROOT or work[spare * LANES + lane] > _NO_UNDERFLOW
-            totals[first + lane, 0] += log_root if safe else np.nan
-
-        store(work, posteriors + slots - 1, repeat(1.0))
-        for source in range(sources - 1, variables - 1, -1):
-            if not needed[source]:
-                continue
-            for position in range(input_start[source], input_start[source + 1]):
-                for slot in range(slot_start[inputs[position]], slot_start[inputs[position] + 1]):
-                    store(work, posteriors + slot, repeat(0.0))
-            link, width = np.uint64(places[source - variables, 0]), input_start[source + 1] - input_start[source]
-            scale = load(work, scales + source)
-            for slot in range(slot_start[source], slot_start[source + 1]):
-                share = over(times(load(work, posteriors + slot), scale), or_else(load(work, slot), repeat(1.0)))
-                for entry in range(np.uint64(entry_start[slot]), np.uint64(entry_start[slot + 1])):
-                    product, stop, again = times(share, repeat(constants[entry])), link + np.uint64(width), link
-                    while link != stop:
-                        product = times(product, load(work, links[link]))
-                        link += one
-                    while again != stop:
-                        target = posteriors + links[again]
-                        store(work, target, plus(load(work, target), product))
-                        again += one
-        for variable in range(variables):
+            log_root = math.log(work.messages[root * LANES + lane]) + work.exponents[lane] * math.log(2)
+            is_safe = log_root > _LOG_SAFE_ROOT or work.spare[lane] > _NO_UNDERFLOW
+            out.log_z[first + lane] += log_root if is_safe else np.nan
+        store(work.posteriors, root, repeat(1.0))
+        for node in range(nodes - 1, -1, -1):
+            if needed[circuit.variables + node]:
+                _send_down(circuit, constants.values, node, work)
+        for variable in range(circuit.variables):
             if needed[variable]:
-                total = repeat(0.0)
-                for slot in range(slot_start[variable], slot_start[variable + 1]):
-                    total = plus(total, load(work, posteriors + slot))
-                for slot in range(slot_start[variable], slot_start[variable + 1]):
-                    store(work, spare, over(load(work, posteriors + slot), total))
-                    for lane in range(cases):
-                        marginals[first + lane, slot] = work[spare * LANES + lane]
-
-
-@kernel
-def mark_needed(input_start: Longs, inputs: Ints, needed: Out[Bools]) -> None:
-    """Extend the marks on some variables to every node above them."""
-    for source in range(len(needed)):
-        for position in range(input_start[source], input_start[source + 1]):
-            needed[source] |= needed[inputs[position]]
+                _read_marginal(circuit, variable, first, cases, work, out.marginals)

@@ -24,7 +24,7 @@ from cumulant.solving.pausing import Pausing
 
 # Stands for -inf. A bound far above it holds for the true model too, as all the states that it lets in weigh nothing.
 IMPOSSIBLE = -1e200
-_NUDGE = 1e-6
+_NUDGE = 1e-6  # of a finite difference: a smaller one has less bias and more rounding
 
 
 class _LeftOut(NamedTuple):
@@ -47,13 +47,14 @@ class Member:
 
 
 class Family:
-    """Make one with `family`. A left-out factor's piece within one component rides through q's elimination."""
+    """Make one with `family`. Several variables of a left-out factor in one component are a joint piece, whose
+    marginal is carried through q's elimination."""
 
     def __init__(self, graph: Graph, kept: Ints, left_out: list[_LeftOut], network: Network) -> None:
         self.graph, self.kept, self._left_out, self._network = graph, kept, left_out, network
         self._part = graph.with_factors(kept)
         self.theta = np.maximum(slots.logs(self._part), IMPOSSIBLE)
-        self.has_riders = slots.count(network.graph) > len(self.theta)
+        self.has_joint_pieces = slots.count(network.graph) > len(self.theta)
 
     def distribution(self, parameters: Floats) -> Graph:
         logs = np.where(parameters < IMPOSSIBLE * 1e-20, -np.inf, parameters)
@@ -83,7 +84,8 @@ class Family:
     def covariance(self, member: Member, values: Floats) -> Pausing[Floats]:
         """Cov(T₁, values·T), as the change in the means when q is tilted a little and kept tractable.
 
-        `member` must be the last that was made.
+        `member` must be the last that was made. A circuit's exact products would need a clique for each joint piece,
+        which makes q as wide as the whole model.
         """
         size, scale = len(member.parameters), _NUDGE / max(float(np.abs(values).max(initial=0)), 1e-100)
         tilted = scale * values
@@ -139,10 +141,10 @@ def family(graph: Graph, kept: Ints, memory: float, order: Ints | None = None) -
             raise refusal
     plan = make_plan(part, order)
     component, depth = _roots_and_depths(plan)
-    plan = make_plan(part, plan.order[np.argsort(-depth, kind="stable")])  # riders that keep step can merge
+    plan = make_plan(part, plan.order[np.argsort(-depth, kind="stable")])  # pieces that keep step can merge
     yield
 
-    left_out, rider_scopes, next_slot = [], [], slots.count(part)
+    left_out, joint_scopes, next_slot = [], [], slots.count(part)
     for factors, scopes, tables, blocks in _split(graph, kept, component):
         pieces = []
         for axes in blocks:
@@ -151,12 +153,12 @@ def family(graph: Graph, kept: Ints, memory: float, order: Ints | None = None) -
                 where = graph.state_start[scopes[:, axes[0] - 1], None] + np.arange(shape[0])
             else:
                 where = next_slot + np.arange(len(factors) * math.prod(shape)).reshape(-1, *shape)
-                rider_scopes.append(scopes[:, np.array(axes) - 1])
+                joint_scopes.append(scopes[:, np.array(axes) - 1])
                 next_slot += where.size
             pieces.append((axes, where))
         left_out.append(_LeftOut(factors, tables, pieces))
         yield
-    carrier = _with_scopes(part, rider_scopes)
+    carrier = _with_scopes(part, joint_scopes)
     layout = yield from planning.given(carrier, plan.order, plan.separator_start, plan.separators, memory)
     if layout is None or (network := Network(carrier, layout)).memory > memory:
         raise refusal

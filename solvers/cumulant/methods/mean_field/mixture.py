@@ -19,6 +19,7 @@ from cumulant.solving.steps import Certificate, Step, Steps, Task
 from cumulant.structure import feasible
 
 T = TypeVar("T")
+_DISTINCT = 0.3  # a mode whose marginals all differ by less gains too little from a component of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +67,16 @@ def _splits(graph: Graph, mixture: list[Component], others: list[Fit]) -> list[t
         parent = next((component for component in mixture if component.allowed[state].all()), None)
         if parent is not None:
             excess = (other.marginals - parent.fit.marginals) * parent.allowed
-            if excess.max(initial=0) > 0.3:
+            if excess.max(initial=0) > _DISTINCT:
                 result.append((parent, (variable_of == variable_of[excess.argmax()]) & (excess > 0), other.marginals))
                 break
     degree = np.diff(graph.incidence.start)[variable_of]
     for parent in sorted(mixture, key=lambda component: -component.fit.lower):  # the most uncertain busy variable
         is_open = ragged.reduce_rows(np.add, parent.allowed, graph.state_start)[variable_of] > 1
         q = parent.fit.marginals
-        doubt = (is_open & parent.allowed) * (q * (1 - q) + 1e-9) * (degree + 1e-3)
-        if doubt.any():
-            result.append((parent, np.arange(len(q)) == doubt.argmax(), q))
+        variance = (is_open & parent.allowed) * (q * (1 - q) + 1e-9) * (degree + 1e-3)
+        if variance.any():
+            result.append((parent, np.arange(len(q)) == variance.argmax(), q))
             break
     return result
 

@@ -5,8 +5,8 @@ from cumulant.methods.naive_mean_field.ascent import MeanField
 from cumulant.methods.naive_mean_field.fit import Record
 from cumulant.solving.steps import Steps, Task
 
-_RESTARTS = 8
-_SWEEPS_AS_A_START = 50
+_RESTARTS = 8  # more find better optima, and take as much longer
+_SWEEPS_AS_A_START, _MOST_SWEEPS = 50, 1000  # a start for a richer family need not have converged
 
 
 def solve(task: Task) -> Steps:
@@ -15,7 +15,7 @@ def solve(task: Task) -> Steps:
     is_start = is_structured or options.components > 1
     restarts = max(options.restarts, 1) if options.restarts is not None else _RESTARTS
     field, record = MeanField(task), Record(task)
-    modes = yield from field.restarts(restarts, record, _SWEEPS_AS_A_START if is_start else 1000)
+    modes = yield from field.restarts(restarts, record, _SWEEPS_AS_A_START if is_start else _MOST_SWEEPS)
     if options.components > 1:
         yield from mixture.solve(field, modes, record, is_structured)
     elif is_structured:

@@ -24,9 +24,9 @@ from cumulant.structure import forests, subgraph
 from cumulant.structure.feasible import PENALTY
 
 _CONJUGATE_STEPS = 4  # an iteration, each going on from the last iteration's solution
-_SHORTEST_STEP = 1e-4
-_FIRST_ITERATIONS = 4
-_WIDTHS = (3, 6, 9, 12, 16, 24)
+_SHORTEST_STEP, _STEP_GROWTH = 1e-4, 1.5  # a step grows after a success: faster growth means more rejected trials
+_FIRST_ITERATIONS, _FINALISTS = 4, 2  # for every start, and how many then go on: more choose better, and climb less
+_WIDTHS = (3, 6, 9, 12, 16, 24)  # tried in turn: closer ones waste less of the memory, and more of the time
 
 
 def refine(task: Task, naive: Fit, record: Record) -> Steps:
@@ -51,7 +51,7 @@ def refine(task: Task, naive: Fit, record: Record) -> Steps:
                 task, tractable, start, record, min(options.max_iterations or 99, _FIRST_ITERATIONS)
             )
             unfinished.append((tractable, member))
-        unfinished = sorted(unfinished, key=lambda pair: -pair[1].lower)[:2]
+        unfinished = sorted(unfinished, key=lambda pair: -pair[1].lower)[:_FINALISTS]
     for tractable, member in unfinished:
         yield from climb(
             task, tractable, member.parameters, record, (options.max_iterations or 1000) - _FIRST_ITERATIONS
@@ -118,19 +118,19 @@ def climb(
     tolerance = TOLERANCE if task.options.tolerance is None else task.options.tolerance
     longest = length = 1 - (task.options.damping or 0.0)
     member = yield from as_steps(tractable.member(start), METHOD)
-    size, riders = len(start), np.zeros(len(start))
+    size, projected = len(start), np.zeros(len(start))
     for iteration in range(iterations):
-        if tractable.has_riders:
+        if tractable.has_joint_pieces:
             if iteration == 0:  # the value that makes the start a fixed point
-                riders = np.where(member.means[:size] > 1e-6, start - tractable.theta - member.fields[:size], 0.0)
-            riders = yield from as_steps(_project_riders(tractable, member, riders), METHOD)
-        direction = tractable.theta + member.fields[:size] + riders - member.parameters
+                projected = np.where(member.means[:size] > 1e-6, start - tractable.theta - member.fields[:size], 0.0)
+            projected = yield from as_steps(_project_joint_pieces(tractable, member, projected), METHOD)
+        direction = tractable.theta + member.fields[:size] + projected - member.parameters
         residual = 0.0
         while length >= _SHORTEST_STEP:
             trial = yield from as_steps(tractable.member(member.parameters + length * direction), METHOD)
             if trial.lower >= member.lower:
                 residual = float(np.abs(trial.means - member.means).max(initial=0)) / length
-                member, length = trial, min(1.5 * length, longest)
+                member, length = trial, min(_STEP_GROWTH * length, longest)
                 break
             length /= 2
         factors = tractable.factor_marginals(member) if task.wants == "factor_beliefs" else None
@@ -141,7 +141,7 @@ def climb(
     return member
 
 
-def _project_riders(tractable: Family, member: Member, guess: Floats) -> Pausing[Floats]:
+def _project_joint_pieces(tractable: Family, member: Member, guess: Floats) -> Pausing[Floats]:
     """C⁻¹Dθ₂ for the left-out pieces with several variables in one component, by conjugate gradients from `guess`."""
     size = len(guess)
     values = np.concatenate([-guess, member.fields[size:]])

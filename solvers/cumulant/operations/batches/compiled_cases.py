@@ -16,6 +16,7 @@ from cumulant.solving.bracket import Bracket
 # In the order of a row
 _OUTPUTS = ("log_z", "log_evidence", "beliefs", "belief_arrays", "belief_bounds")
 _KNOWN = frozenset(_OUTPUTS)
+_LARGEST_MARGIN = 0.5  # past this, rounding could make the beliefs anything
 _NO_VARIABLES = np.empty(0, np.int32)
 
 
@@ -36,7 +37,7 @@ class CompiledCases:
         needed = network.needed_for(_NO_VARIABLES if asked.outputs.isdisjoint(BY_STATE) else asked.variables)
         log_z, sizes, marginals = network.answer(evidence, needed, threads)
         margin = network.margin(np.where(log_z > -np.inf, log_z, 0.0), sizes)
-        log_z[(margin > 0.5) & (log_z > -np.inf)] = np.nan  # rounding could make the beliefs anything
+        log_z[(margin > _LARGEST_MARGIN) & (log_z > -np.inf)] = np.nan
         columns = [log_z - margin, log_z + margin, log_z]
         if "log_evidence" in asked.outputs:
             ratio, slack = log_z - network.log_z, margin + network.margin(np.array(network.log_z), np.zeros(1))
