@@ -19,6 +19,7 @@ from cumulant_service.store.database import Database
 
 _STARTING_PATIENCE_SECONDS = 90.0
 _DRAIN_SECONDS = 3.0  # after which direct requests answer with what they have
+_TIDY_SECONDS = 30.0  # how long an expired job or an unused copy may stay
 
 log = structlog.get_logger()
 
@@ -75,7 +76,7 @@ class Service:
     async def _tidy(self) -> None:
         retention = self.settings.job_retention_hours * 3600
         while True:
-            await asyncio.sleep(min(30, retention))
+            await asyncio.sleep(min(_TIDY_SECONDS, retention))
             self.catalogue.tidy()
             with suppress(Problem):
                 while await self.database.write(jobs.expire, tables.now() - int(retention * 10**6)):

@@ -22,9 +22,8 @@ _QUEUE = "jobs"
 _WORKFLOW = "run_job"
 _VERSION = "1"  # by default DBOS hashes the source, and an upgrade would strand every waiting job
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-_POLL_SECONDS = 0.1
-_BEAT_SECONDS = 1.0
-_MISSED_BEATS = 4
+_POLL_SECONDS = 0.1  # an idle worker's delay, against its queries
+_BEAT_SECONDS, _MISSED_BEATS = 1.0, 4  # a dead worker's delay, against taking a slow one for dead
 _PRIORITY_EPOCH = 1_750_000_000  # a priority has 32 bits
 
 log = structlog.get_logger()

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 MOST_DEATHS = 5
 _PATIENCE_SECONDS = 1.0  # for a solver and its memory, after which another process may try
-_TICK_SECONDS = 0.2
+_TICK_SECONDS = 0.2  # how late a cancel is seen, against queries of the store
 _CLOCK_SECONDS = 1.0  # between commits of progress in which only the time has changed
 _CANCEL_GRACE_SECONDS = 5.0
 _MOST_SPENT = 0.9  # of its budget, when a job resumes: it needs some time to rebuild its beliefs

@@ -16,7 +16,7 @@ from cumulant_service.store import blobs, models
 from cumulant_service.store.database import Database
 
 _TRUSTED_SECONDS = 1.0  # for which another process may go on answering with a deleted model
-_KEPT_SECONDS = 600.0
+_KEPT_SECONDS = 600.0  # disk, against fetching an idle model again
 _IN_USE_SECONDS = 60.0  # longer than any request waits between finding a model and opening it
 _KEPT_BYTES = 4 * 2**30
 

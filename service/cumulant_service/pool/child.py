@@ -13,7 +13,7 @@ from cumulant_service.http.problems import as_problem
 from cumulant_service.process import logs
 
 _LENGTH_BYTES = 8
-_REPORT_SECONDS = 0.05
+_REPORT_SECONDS = 0.05  # between reports of progress: each takes the GIL from the solver
 
 
 def frame(message: Any) -> bytes:

@@ -14,7 +14,9 @@ from cumulant_service.process.settings import CannotStart
 
 _MOST_KEPT_MB = 768.0  # of caches and fragments, past which an idle process is replaced
 _LEAST_KEPT_MB = 32.0  # which any may hold
-_WARM_START_SECONDS = 3.0
+_LOADING_SECONDS = 3.0  # enough to load cached kernels: less would start compilers for nothing
+_START_TRIES = 3
+_ROUND_SECONDS = 0.25  # between looks at the idle processes
 
 log = structlog.get_logger()
 
@@ -55,9 +57,9 @@ class Crew:
                 log.info("loading kernels; a first start compiles them")
                 compilers.extend(launch.start_compilers())
 
-        timer = asyncio.get_running_loop().call_later(_WARM_START_SECONDS, share_the_compiling)
+        timer = asyncio.get_running_loop().call_later(_LOADING_SECONDS, share_the_compiling)
         try:
-            for _ in range(3):
+            for _ in range(_START_TRIES):
                 if await self._fill():
                     return
             raise CannotStart("The solver processes do not start. The cause should be printed above.")
@@ -69,7 +71,7 @@ class Crew:
     async def keep_full(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._lost_one.wait(), 0.25)
+                await asyncio.wait_for(self._lost_one.wait(), _ROUND_SECONDS)
             self._lost_one.clear()
             self._retire_the_bloated()
             self._idle = [solver for solver in self._idle if solver.alive]

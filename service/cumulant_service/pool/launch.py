@@ -21,6 +21,7 @@ from cumulant_service.process.settings import MB, Settings
 # By default glibc keeps freed arrays of up to 32 MB, in a heap for each thread, which can double a solver's memory.
 # From 4 MB NumPy asks for huge pages, so taking those afresh costs little.
 _ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": str(4 * MB), "MALLOC_TRIM_THRESHOLD_": str(16 * MB)}
+_MOST_COMPILERS = 8  # each holds its own Numba, and compiles the shared helpers again
 
 forks = multiprocessing.get_context("forkserver")
 
@@ -49,7 +50,7 @@ def end_children() -> None:
 
 
 def compile_shares() -> int:
-    return min(machine.cores(), 8)
+    return min(machine.cores(), _MOST_COMPILERS)
 
 
 def start_compilers() -> list[BaseProcess]:

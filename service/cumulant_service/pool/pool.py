@@ -27,8 +27,11 @@ Lane = Literal["job", "direct", "express"]
 SHARED_SECONDS = 0.003  # the most work that may be queued on one lease
 _OPEN_SECONDS = 0.05  # after which a shared lease takes no one new, so that others get their turn
 _MOST_WAITING = 1024
-_LEAST_MB = 32.0
-_WATCH_SECONDS = 0.05
+_LEAST_MB = 32.0  # with less, a request does better to wait
+_WATCH_SECONDS = 0.05  # between looks at the solvers' time and memory: each reads /proc
+_CACHE_SHARE = 1 / 6  # of the memory, that solvers may keep between requests: more saves planning again
+_SMALL_SHARE, _MOST_SMALL_MB = 1 / 8, 512.0  # kept for small requests, and so lost to the largest
+_EXCESS, _EXCESS_MB = 1.5, 512.0  # the model and the answer come on top of a budget, so only this much is a fault
 
 
 class Need(NamedTuple):
@@ -81,10 +84,10 @@ class Pool:
             "direct": settings.workers * serves_requests,
             "express": int(serves_requests),
         }
-        self._crew = Crew(sum(self._width.values()), settings.memory_mb / 6, scratch, self._serve_waiting)
+        self._crew = Crew(sum(self._width.values()), settings.memory_mb * _CACHE_SHARE, scratch, self._serve_waiting)
         self._memory_mb = settings.memory_mb
         # Neither one request nor all the jobs together can take the memory that small requests need.
-        self.largest_mb = self._memory_mb - min(self._memory_mb / 8, 512) * serves_requests
+        self.largest_mb = self._memory_mb - min(self._memory_mb * _SMALL_SHARE, _MOST_SMALL_MB) * serves_requests
         self._leases: list[Lease] = []
         self._taken: Counter[Lane] = Counter()
         self._waiting: deque[tuple[Need, asyncio.Future[Lease]]] = deque()
@@ -202,6 +205,5 @@ class Pool:
                     solver.cancel()
                 if self._precompiled and now > solver.deadline:  # or it may only be compiling
                     solver.kill("time")
-                # The model and the answer come on top of a solver's budget, so only a large excess is a fault.
-                elif solver.resident_mb() > solver.resting_mb + 1.5 * lease.memory_mb + 512:
+                elif solver.resident_mb() > solver.resting_mb + _EXCESS * lease.memory_mb + _EXCESS_MB:
                     solver.kill("memory")

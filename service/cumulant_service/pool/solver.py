@@ -25,6 +25,9 @@ from cumulant_service.pool.launch import forks
 from cumulant_service.process import logs, metrics
 from cumulant_service.process.settings import MB
 
+# A solver is killed at this many times its budget, plus these seconds. Less would kill sound runs on a busy machine.
+_OVERRUN, _OVERRUN_SECONDS = 1.25, 3.0
+
 T = TypeVar("T")
 Reason = Literal["crashed", "time", "memory", "cancelled", "abandoned", "retired"]
 
@@ -120,7 +123,7 @@ class Solver(asyncio.Protocol):
         """`seconds` is the budget. None if the order should be given again, on a lease of its own."""
         if not self.alive and order.gives_way:
             return None
-        allowed = order.started + 1.25 * seconds + 3 - time.monotonic()
+        allowed = order.started + _OVERRUN * seconds + _OVERRUN_SECONDS - time.monotonic()
         answer = await self.call(tasks.solve, order, seconds=allowed)
         if answer is not None:
             metrics.count_answer(order.operation, answer.stop, answer.seconds)

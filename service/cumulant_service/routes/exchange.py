@@ -15,6 +15,7 @@ from starlette.concurrency import iterate_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from cumulant.solving.budget import Budget
 from cumulant_service.http import payloads
 from cumulant_service.http.bodies import GZIP_MAGIC
 from cumulant_service.http.payloads import Payload
@@ -33,6 +34,8 @@ SMALL_MODEL = 4 * MB
 CHORE_PATIENCE_SECONDS = 15.0  # half of the longest direct budget
 CHORE_SECONDS = 600.0
 _SILENCE_SECONDS = 60.0
+_PARSED_SIZE, _GZIP_RATIO = 10, 10  # times the text's size, and the body's: too little gets a sound reader killed
+_QUICK_SECONDS = 0.05  # work that ends sooner is not worth a listener for the client's leaving
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(pattern=CURSOR, description="The `next_cursor` of the page before.")]
@@ -66,8 +69,8 @@ class Received:
 
     def reading_need(self) -> Need:
         """Parsing takes several times the size of the text, and gzip hides that size."""
-        estimate = self.size / MB * (100 if self.gzipped else 10)
-        return Need("express" if self.small else "direct", estimate if estimate > 2048 else None)
+        estimate = self.size / MB * _PARSED_SIZE * (_GZIP_RATIO if self.gzipped else 1)
+        return Need("express" if self.small else "direct", estimate if estimate > Budget.memory_mb else None)
 
 
 async def receive_body(request: Request) -> Received:
@@ -128,7 +131,7 @@ class WhileConnected:
     def __enter__(self) -> None:
         work = asyncio.current_task()
         assert work is not None
-        self._timer = work.get_loop().call_later(0.05, self._start, work)
+        self._timer = work.get_loop().call_later(_QUICK_SECONDS, self._start, work)
 
     def _start(self, work: asyncio.Task[Any]) -> None:
         self._listener = asyncio.create_task(self._listen(work))
