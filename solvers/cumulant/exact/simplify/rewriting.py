@@ -63,7 +63,7 @@ class Rules(NamedTuple):
 def _split_off(w: Workspace, factor: int, length: int, stride: int, tolerance: float) -> float:
     """Write θ_v' for the axis with this length and stride after the pool's end. Returns the error, or inf."""
     table, error = w.factors[factor, TABLE], 0.0
-    for state in range(length):
+    for state in range(length - 1, -1, -1):  # state 0 always passes
         low, high, size = np.inf, -np.inf, 1.0
         for entry in range(w.factors[factor, SIZE] // length):
             i = table + entry + entry // stride * stride * (length - 1)
