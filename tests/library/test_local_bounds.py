@@ -49,7 +49,7 @@ def test_both_trees_close_on_a_binary_pairwise_graph(seed):
     assert (upper - lower).max() < 1e-8
     lower, upper = np.zeros(14), np.ones(14)
     walker = boxes.prepare(graph, Allowance()).walker(np.arange(7, dtype=np.int32), 0.0, lower, upper)
-    while walker.advance(7):  # pauses everywhere
+    while walker(7):  # pauses everywhere
         pass
     assert lower == pytest.approx(Truth(graph).marginals, abs=1e-8) == upper
 

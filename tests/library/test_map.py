@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 import cumulant
 from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.exact import decode, solver
-from cumulant.map import marginal_map, most_probable
-from cumulant.map.dual import Dual
+from cumulant.maxima import marginal_map, most_probable
+from cumulant.maxima.dual import Dual
 from cumulant.model.conditioning import condition
 from cumulant.model.graph import Graph
 from cumulant.operations.outputs.results import as_dict

@@ -7,11 +7,13 @@ A binary variable's copies are pinned as in Weitz's tree. Any other pin is left 
 on marginal probability distributions" (2008), so short cycles leave a width that no depth removes.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.model.graph import Graph
+from cumulant.model.graph import Graph, GraphArrays
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, IntRows, Ints, Longs, Out, inner, kernel
 from cumulant.numerics.rounding import EPSILON
@@ -20,13 +22,10 @@ from cumulant.solving.steps import Allowance
 MAX_DEPTH = 200
 _TINY = 1e-150  # moves each bound outwards by more than underflow can lose
 _UNVISITED = -1
+_MOST_INFLUENCE = 0.8  # of a table: below 1, so that even a path of hard constraints is cut off
 
 
 class BoxTree(NamedTuple):
-    states: Ints
-    state_start: Longs
-    scope_start: Longs
-    scopes: Ints
     incident_start: Longs
     incident: Ints
     table_of: Ints
@@ -36,11 +35,33 @@ class BoxTree(NamedTuple):
     least_unary: Floats
     greatest_unary: Floats
 
-    def walker(self, roots: Ints, threshold: float, lower: Floats, upper: Floats) -> "Walker":
-        return Walker(self, roots, threshold, lower, upper)
+
+class _Stack(NamedTuple):
+    place: Longs  # the root and the depth
+    roles: Ints  # f while the path leaves a variable by factor f, and -2 - f once it has a box for f's expectation
+    removed: Bools
+    path: IntRows  # a variable, its factor's position in `incident`, and the next slot of that factor or -1
+    influences: Floats
+    low: Floats
+    high: Floats
+    scratch: Floats
 
 
-def prepare(graph: Graph, allowance: Allowance) -> BoxTree:
+class Boxes(NamedTuple):
+    graph: GraphArrays
+    tree: BoxTree
+
+    def walker(self, roots: Ints, threshold: float, lower: Floats, upper: Floats) -> Callable[[int], int]:
+        """As `WeitzTree.walker`."""
+        stack = _Stack(
+            np.array([0, -1]), np.full(len(self.graph.states), _UNVISITED, np.int32),
+            np.zeros(len(self.tree.table_of), np.bool_), np.empty((MAX_DEPTH, 3), np.int32), np.empty(MAX_DEPTH),
+            np.empty(len(lower)), np.empty(len(lower)), np.empty(np.diff(self.tree.table_start).max(initial=0)),
+        )  # fmt: skip
+        return partial(_walk, *self, stack, roots, threshold, lower, upper)
+
+
+def prepare(graph: Graph, allowance: Allowance) -> Boxes:
     examples, table_of = ragged.distinct_rows(
         np.ascontiguousarray(graph.weights).view(np.int64), np.arange(graph.factor_count + 1), graph.table_of
     )
@@ -65,11 +86,9 @@ def prepare(graph: Graph, allowance: Allowance) -> BoxTree:
     least = np.where(slack < 1e-3, np.exp(unary - slack), 0.0)  # with none above 0, a variable's box says nothing
     greatest = np.exp(unary + np.minimum(slack, 1e-3)) + _TINY
     floors = np.sqrt(ragged.reduce_rows(np.minimum, tables, distinct.entry_start))
-    return BoxTree(
-        graph.states, graph.state_start, graph.scope_start, graph.scopes, start, incident, table_of,
-        distinct.entry_start, tables, np.minimum((1 - floors) / (1 + floors), 0.8), np.maximum(least - _TINY, 0),
-        greatest,
-    )  # fmt: skip
+    strengths, least = np.minimum((1 - floors) / (1 + floors), _MOST_INFLUENCE), np.maximum(least - _TINY, 0)
+    tree = BoxTree(start, incident, table_of, distinct.entry_start, tables, strengths, least, greatest)
+    return Boxes(graph.arrays, tree)
 
 
 def _balanced(graph: Graph) -> tuple[Floats, Floats, Floats]:
@@ -97,20 +116,6 @@ def _balanced(graph: Graph) -> tuple[Floats, Floats, Floats]:
             shifts[ragged.positions(slot_start, graph.scope_start[factors] + axis - 1)] = shift.ravel()
         tables[where] = np.exp(logs - logs.max(axes, keepdims=True)).ravel()
     return tables, shifts, peaks
-
-
-class Walker:
-    """One thread's walk from each of its roots, which can pause anywhere."""
-
-    def __init__(self, tree: BoxTree, roots: Ints, threshold: float, lower: Floats, upper: Floats) -> None:
-        roles, removed = np.full(len(tree.states), _UNVISITED, np.int32), np.zeros(len(tree.table_of), np.bool_)
-        stack = np.empty((MAX_DEPTH, 3), np.int32), np.empty(MAX_DEPTH)
-        boxes = np.empty(len(lower)), np.empty(len(lower)), np.empty(np.diff(tree.table_start).max(initial=0))
-        self._arguments = (*tree, roots, threshold, np.array([0, -1]), roles, removed, *stack, *boxes, lower, upper)
-
-    def advance(self, work: int) -> int:
-        """Do about this much work. Returns how much was done, which is less only at the end."""
-        return _walk(*self._arguments, work)
 
 
 @inner
@@ -144,16 +149,12 @@ def _extreme_mean(
 
 @kernel
 def _walk(
-    states: Ints, state_start: Longs, scope_start: Longs, scopes: Ints, incident_start: Longs, incident: Ints,
-    table_of: Ints, table_start: Longs, tables: Floats, strengths: Floats, least_unary: Floats, greatest_unary: Floats,
-    roots: Ints, threshold: float, place: Out[Longs], roles: Out[Ints], removed: Out[Bools], path: Out[IntRows],
-    influences: Out[Floats], low: Out[Floats], high: Out[Floats], scratch: Out[Floats], lower: Out[Floats],
+    graph: GraphArrays, tree: BoxTree, stack: _Stack, roots: Ints, threshold: float, lower: Out[Floats],
     upper: Out[Floats], work: int,
 ) -> int:  # fmt: skip
-    """A row of `path` is a variable, its factor's position in `incident`, and the next slot of that factor or -1.
-
-    A variable's role is f while the path leaves it by factor f, and -2 - f once it has a box for f's expectation.
-    """
+    states, state_start, scope_start, scopes = graph.states, graph.state_start, graph.scope_start, graph.scopes
+    incident_start, incident, table_of, table_start, tables, strengths, least_unary, greatest_unary = tree
+    place, roles, removed, path, influences, low, high, scratch = stack
     root, depth, done = place[0], place[1], 0
     while done < work and root < len(roots):
         if depth < 0:

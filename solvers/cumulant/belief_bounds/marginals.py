@@ -1,7 +1,7 @@
 """Proved intervals on marginals, which narrow as the trees behind them deepen."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import numpy as np
 
@@ -16,6 +16,8 @@ Intervals = tuple[Floats, Floats]
 _WORK_PER_STEP = 1_000_000
 _GROWTH = 4.0  # of the work, from one pass to the next
 _NARROW_ENOUGH = 1e-9
+_NARROWING = 0.99  # of a width, for a pass to count as progress
+_LAST_PASS = 0.8  # of the time left, which leaves room for a wrong forecast
 _PATIENCE = 4  # passes that a variable may go without narrowing
 
 
@@ -45,13 +47,13 @@ def bound_marginals(graph: Graph, variables: Ints, allowance: Allowance) -> Gene
 
         work_each = work / len(variables)
         narrowed = ragged.reduce_rows(np.maximum, upper - lower, graph.state_start)[variables]
-        stalls = np.where(narrowed < 0.99 * widths, 0, stalls + (work_each > max(1000, 1.5 * work_before)))
+        stalls = np.where(narrowed < _NARROWING * widths, 0, stalls + (work_each > max(1000, 1.5 * work_before)))
         going = (narrowed > _NARROW_ENOUGH) & (stalls < _PATIENCE)
         variables, widths, stalls = variables[going], narrowed[going], stalls[going]
 
         # The last pass is sized to the time that is left, since half a pass narrows only half of the variables.
         left = allowance.seconds_left()
-        room = 0.8 * left / max((began - left) * going.mean(), 1e-9) if math.isfinite(left) else math.inf
+        room = _LAST_PASS * left / max((began - left) * going.mean(), 1e-9) if math.isfinite(left) else math.inf
         if room < 1.2:
             break
         wanted, grew = (room if room < 3 * _GROWTH else _GROWTH), max(work_each / work_before, 1.01)
@@ -60,5 +62,5 @@ def bound_marginals(graph: Graph, variables: Ints, allowance: Allowance) -> Gene
     yield lower, upper
 
 
-def _advance(walkers: list) -> list[int]:
-    return in_parallel(lambda index: walkers[index].advance(_WORK_PER_STEP), len(walkers))
+def _advance(walkers: list[Callable[[int], int]]) -> list[int]:
+    return in_parallel(lambda index: walkers[index](_WORK_PER_STEP), len(walkers))

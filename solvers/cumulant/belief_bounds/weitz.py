@@ -5,6 +5,8 @@ tree, where a walk that closes a cycle ends in a variable pinned by the order of
 is cut off is replaced by the interval of all that it could send.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from cumulant.numerics.rounding import EPSILON
 
 BYTES_PER_SLOT = 120
 MAX_DEPTH = 200
+_MOST_INFLUENCE = 0.9  # of an edge: below 1, so that even a path of hard couplings is cut off
 _MAX_LOG_ODDS = 300  # a product of two odds stays finite
 
 
@@ -27,8 +30,18 @@ class WeitzTree(NamedTuple):
     edges: FloatRows  # exp(2J), and the least and greatest odds that the neighbour can send
     odds: FloatRows  # the least and greatest odds of each variable's own field
 
-    def walker(self, roots: Ints, threshold: float, lower: Floats, upper: Floats) -> "Walker":
-        return Walker(self, roots, threshold, lower, upper)
+    def walker(self, roots: Ints, threshold: float, lower: Floats, upper: Floats) -> Callable[[int], int]:
+        """One thread's walk from each root. A call does about that much work, or less at the end, and says how much."""
+        leaving, path = np.full(len(self.odds), -1, np.int32), np.empty(MAX_DEPTH, np.int32)
+        stack = _Stack(np.array([0, -1]), leaving, path, np.empty((MAX_DEPTH, 3)))
+        return partial(_walk, self, stack, roots, threshold, lower, upper)
+
+
+class _Stack(NamedTuple):
+    place: Longs  # the root and the depth
+    leaving: Ints  # the edge by which the path leaves each variable, or -1
+    path: Ints
+    frames: FloatRows  # at each depth: the least and greatest odds so far, and the influence on the root
 
 
 def prepare(graph: Graph) -> WeitzTree | None:
@@ -70,26 +83,11 @@ def prepare(graph: Graph) -> WeitzTree | None:
     return WeitzTree(start, neighbour, listed_at[slots ^ 1], edges, odds)
 
 
-class Walker:
-    """One thread's walk from each of its roots, which can pause anywhere."""
-
-    def __init__(self, tree: WeitzTree, roots: Ints, threshold: float, lower: Floats, upper: Floats) -> None:
-        self.place = np.array([0, -1])  # the root and the depth
-        leaving = np.full(len(tree.odds), -1, np.int32)
-        stack = np.empty(MAX_DEPTH, np.int32), np.empty((MAX_DEPTH, 3))
-        self._arguments = (*tree, roots, threshold, self.place, leaving, *stack, lower, upper)
-
-    def advance(self, work: int) -> int:
-        """Do about this much work. Returns how much was done, which is less only at the end."""
-        return _walk(*self._arguments, work)
-
-
 @kernel
 def _walk(
-    start: Longs, neighbour: Ints, twin: Ints, edges: FloatRows, odds: FloatRows, roots: Ints, threshold: float,
-    place: Out[Longs], leaving: Out[Ints], path: Out[Ints], frames: Out[FloatRows], lower: Out[Floats],
-    upper: Out[Floats], work: int,
-) -> int:  # fmt: skip
+    tree: WeitzTree, stack: _Stack, roots: Ints, threshold: float, lower: Out[Floats], upper: Out[Floats], work: int
+) -> int:
+    (start, neighbour, twin, edges, odds), (place, leaving, path, frames) = tree, stack
     root, depth, done = place[0], place[1], 0
     while done < work and root < len(roots):
         if depth < 0:
@@ -118,7 +116,7 @@ def _walk(
             depth += 1
             path[depth], leaving[other] = other, start[other]
             frames[depth, 0], frames[depth, 1] = odds[other, 0], odds[other, 1]
-            frames[depth, 2] = influence * min(abs(strength - 1) / (strength + 1), 0.9)
+            frames[depth, 2] = influence * min(abs(strength - 1) / (strength + 1), _MOST_INFLUENCE)
             continue
         leaving[variable] = -1
         depth -= 1

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bools, Floats, IntRows, Ints, Longs
+from cumulant.numerics.kernels import Bools, Floats, Frozen, IntRows, Ints, Longs, frozen
 
 
 class Incidence(NamedTuple):
@@ -18,6 +18,20 @@ class Incidence(NamedTuple):
     start: Longs
     slots: Ints
     factors: Ints
+
+
+class GraphArrays(NamedTuple):
+    """A graph as one argument of a kernel."""
+
+    states: Frozen[Ints]
+    state_start: Frozen[Longs]
+    unary: Frozen[Floats]
+    scope_start: Frozen[Longs]
+    scopes: Frozen[Ints]
+    table_of: Frozen[Ints]
+    weights: Frozen[Floats]
+    table_start: Frozen[Longs]
+    tables: Frozen[Floats]
 
 
 class ShapeGroup(NamedTuple):
@@ -76,6 +90,10 @@ class Graph:
     def state_start(self) -> Longs:
         """Where each variable starts in `unary`, and in any other array with a number for each state."""
         return ragged.starts(self.states)
+
+    @cached_property
+    def arrays(self) -> GraphArrays:
+        return GraphArrays(*(frozen(getattr(self, name)) for name in GraphArrays._fields))
 
     @cached_property
     def entry_start(self) -> Longs:

@@ -32,6 +32,7 @@ SingleRows = Annotated[NDArray[np.float32], numba.float32, 2]
 IntRows = Annotated[NDArray[np.int32], numba.int32, 2]
 LongRows = Annotated[NDArray[np.int64], numba.int64, 2]
 Out = Annotated[T, "writable"]
+Frozen = Annotated[T, "frozen"]  # a named tuple's field that is made by `frozen`. Its other arrays must be writable.
 
 # Casts inside kernels, where every number is a machine word.
 i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # or Numba compiles a callee for each literal and width
@@ -67,11 +68,17 @@ def _off_the_clock() -> Iterator[None]:
 def _numba_type(hint: Any, writable: bool = False) -> Any:
     if hint in _SCALARS:
         return _SCALARS[hint]
-    if hasattr(hint, "_fields"):  # Numba cannot convert a named tuple, so its arrays are all writable
+    if hasattr(hint, "_fields"):  # Numba cannot convert a named tuple, so each array must be just as it is declared
         fields = get_type_hints(hint, include_extras=True).values()
         return numba.types.BaseTuple.from_types([_numba_type(field, writable=True) for field in fields], hint)
     element, dimensions, *marks = hint.__metadata__
-    return numba.types.Array(element, dimensions, "C", readonly=not (writable or marks))
+    return numba.types.Array(element, dimensions, "C", readonly="frozen" in marks or not (writable or marks))
+
+
+def frozen(array: NDArray) -> NDArray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def kernel(function: Function, **options: Any) -> Function:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import orjson
 
-from cumulant.map import marginal_map, most_probable
+from cumulant.maxima import marginal_map, most_probable
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.model import Model

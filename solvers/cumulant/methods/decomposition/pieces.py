@@ -17,7 +17,7 @@ from cumulant.structure.subgraph import Layers, strongest
 
 _METHOD = "decomposition"
 _USUAL_ENTRIES = 2.0**20  # in the cliques of one piece
-_WIDEST = 12
+_WIDEST = 12  # treewidth: wider pieces are tighter, and leave time for fewer steps
 FEW_FACTORS = 2000  # past this, searching for the strongest wide piece takes seconds
 _WORTH_A_SWEEP = 7  # bits of a clique, on average, past which a lattice's order is tried
 

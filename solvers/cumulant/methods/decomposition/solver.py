@@ -27,7 +27,7 @@ from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Allowance, Certificate, Step, Steps, Task
 
 _METHOD = "decomposition"
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-7  # of the pieces' disagreement, at which the split counts as the best
 _LIGHTEST = 1e-30  # so that a log-weight divided by a piece's weight stays finite
 _BYTES_PER_SLOT = 8 * (lbfgs.VECTORS + 8)
 

@@ -1,11 +1,12 @@
 """Whether a given ρ comes from a mixture of forests."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from cumulant.model.graph import Graph
-from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, kernel
 from cumulant.solving.pausing import Pausing
 from cumulant.structure.forests import Mixture, heaviest_forest
 from cumulant.structure.locality import localise
@@ -14,6 +15,14 @@ _WHOLE = 2**38  # units in a weight of 1: few enough that any sum over the edges
 _CLOSE = 1e-11
 _TRIES = 200  # at a better forest, where the greedy one need not be the best
 _WORK = 2_000_000  # between two pauses
+
+
+class _Flow(NamedTuple):
+    paid: Longs  # by each slot's variable, for its edge
+    funds: Longs
+    queue: Ints  # of a breadth-first search, with the slot by which it reached each variable
+    via: Ints
+    seen: Bools
 
 
 def prove_pairwise(graph: Graph, rho: Floats) -> Pausing[Floats | None]:
@@ -31,26 +40,24 @@ def prove_pairwise(graph: Graph, rho: Floats) -> Pausing[Floats | None]:
     yield
     scopes, incidence = near.graph.scopes, near.graph.incidence
     paid = (units[near.factors, None] + np.arange(2)).ravel() // 2
-    funds = np.full(count, _WHOLE)
-    np.subtract.at(funds, scopes, paid)
-    queue, via, seen = np.empty(count, np.int32), np.empty(count, np.int32), np.zeros(count, np.bool_)
+    flow = _Flow(
+        paid, np.full(count, _WHOLE), np.empty(count, np.int32), np.empty(count, np.int32), np.zeros(count, bool)
+    )
+    np.subtract.at(flow.funds, scopes, paid)
     for wanted in (0, _WHOLE):
         done = 0
         while 0 <= done < count:
             yield
-            done = _gather(incidence.start, incidence.slots, scopes, wanted, done, paid, funds, queue, via, seen)
+            done = _gather(incidence.start, incidence.slots, scopes, flow, wanted, done)
         if done < 0:
             return None
     return units / _WHOLE
 
 
 @kernel
-def _gather(
-    start: Longs, slots: Ints, scopes: Ints, wanted: int, variable: int, paid: Out[Longs], funds: Out[Longs],
-    queue: Out[Ints], via: Out[Ints], seen: Out[Bools],
-) -> int:  # fmt: skip
+def _gather(start: Longs, slots: Ints, scopes: Ints, flow: _Flow, wanted: int, variable: int) -> int:
     """Raise each variable's funds to `wanted`. Returns the variable to go on from, or -1 if it cannot be done."""
-    work, narrowing = 0, 2
+    (paid, funds, queue, via, seen), work, narrowing = flow, 0, 2
     while variable < len(funds) and (work < _WORK or narrowing > 2):
         lacking, refunds = wanted - funds[variable], 0
         for position in range(start[variable], start[variable + 1]):

@@ -9,7 +9,7 @@ from cumulant.propagation.engine import Batch, Engine
 from cumulant.solving.pausing import Pausing
 from cumulant.structure.forests import Mixture, heaviest_forest
 
-_STEPS = 20
+_STEPS = 20  # between two runs of the messages: more trust the model of the bound further
 _LEAST_RHO = 1e-9
 
 

@@ -21,9 +21,11 @@ from cumulant.structure.locality import is_scattered, localise
 
 _METHOD = "trw"
 _FIRST_STEP = 0.8  # undamped, strongly coupled clusters swing for ever
-_SWEEPS_FOR_EACH_RHO = 24
+_SWEEPS_FOR_EACH_RHO = 24  # truer slopes for ρ against more steps of it
+_LEAST_RHO = 2e-3  # of the mean ρ, for the messages: smaller is truer to the bound, and slower to settle
+_FOREST_EDGES = 2e7  # in all the forests of an optimised ρ: a tighter bound against the time to evaluate it
 _ALWAYS_DECOMPOSED = 64  # factors; explicit forests give a tighter bound before the messages have settled
-_MOST_DECOMPOSED = 2000
+_MOST_DECOMPOSED = 2000  # factors, past which the cubic search for forests is not tried
 _NO_MIXTURE = "No mixture of forests has this rho, so the result is an estimate and not an upper bound."
 _NONE_FOUND = "No mixture of forests was found with this rho, so the result is an estimate and not an upper bound."
 _NO_CERTIFICATE = "This rho is proved valid, but it could not be written as few enough forests for a certificate."
@@ -66,7 +68,7 @@ class _Bounds:
     def start(self, rho: Floats, *, convex: bool = True) -> Pausing[Iteration]:
         """Messages barely move at a tiny ρ. Any give a true bound, so those for a somewhat larger one are used."""
         shifts = (yield from self.engine.shifts()) if self.sweeps else None
-        least = 2e-3 * min(self.task.graph.variable_count / max(len(self.task.graph.scopes), 1), 1)
+        least = _LEAST_RHO * min(self.task.graph.variable_count / max(len(self.task.graph.scopes), 1), 1)
         yield from self.engine.build(np.clip(rho, least, 1e6))
         if shifts is not None:
             yield from self.engine.adopt(shifts)
@@ -107,7 +109,7 @@ class _Bounds:
     def optimise(self, mixture: Mixture) -> Steps:
         graph, allowance = self.task.graph, self.task.allowance
         allowance.require(self.size + 1024 * 8 * int(np.diff(graph.table_start).max(initial=0)), "optimising rho")
-        room = min((allowance.memory - self.size) / 40, 2e7 / self.cost) / (graph.variable_count + 1000)
+        room = min((allowance.memory - self.size) / 40, _FOREST_EDGES / self.cost) / (graph.variable_count + 1000)
         most_forests = int(max(len(mixture.forests), min(room, 8 * len(mixture.forests) + 200)))
         while True:
             iteration = yield from as_steps(self.start(mixture.rho), _METHOD)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.methods.trw.split_kernels import STRETCH, add_shifts, peel, sum_inwards, sum_spins_inwards
+from cumulant.methods.trw.split_kernels import STRETCH, Terms, add_shifts, peel, sum_inwards, sum_spins_inwards
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bytes, FloatRows, Floats, Ints
+from cumulant.numerics.kernels import Bytes, FloatRows, Floats, Ints, frozen
 from cumulant.numerics.rounding import EPSILON
 from cumulant.propagation.tables import slot_start
 from cumulant.solving.pausing import Pausing, side_by_side
@@ -52,10 +52,9 @@ class Split:
         self._outside = np.flatnonzero(rho == 0).astype(np.int32)
         # A factor in no forest is bounded by its largest entry, which is the limit as its ρ falls to 0.
         self._rho = np.maximum(rho, UNIT) if len(self._outside) else rho
-        self._reach, self._band_rows = self._bands()
+        sizes = int(np.diff(graph.table_start).max(initial=2)) // 2, int(graph.states.max(initial=0))
+        self._terms = Terms(frozen(self._rho), frozen(self._shift_start), *self._bands(), *sizes)
         self._chunk = max(int(_CHUNK_WORK / edge_cost(graph)), 1)
-        self._largest = int(np.diff(graph.table_start).max(initial=2)) // 2
-        self._most_states = int(graph.states.max(initial=0))
         self._rooted: dict[int, Rooted] = {}
 
     def _bands(self) -> tuple[Ints, FloatRows]:
@@ -129,18 +128,8 @@ class Split:
         return np.concatenate(parts)
 
     def _sum(self, shifts: Floats, unary: Floats, order: Ints, towards: Bytes, *, passes_on: bool) -> Floats:
-        graph, peaks = self.graph, np.empty(len(order))
-        if self._skipped:
-            sum_spins_inwards(
-                graph.scopes, graph.table_of, graph.weights, graph.tables, self._rho, shifts, order, towards,
-                passes_on, unary, peaks,
-            )  # fmt: skip
-            return peaks
-        sum_inwards(
-            graph.state_start, graph.scope_start, graph.scopes, graph.table_of, graph.weights, graph.table_start,
-            graph.tables, self._rho, shifts, self._shift_start, self._reach, self._band_rows, order,
-            towards, passes_on, unary, np.empty(3 * self._largest), np.empty((4 * self._most_states + 6, 1)), peaks,
-        )  # fmt: skip
+        peaks, summing = np.empty(len(order)), sum_spins_inwards if self._skipped else sum_inwards
+        summing(self.graph.arrays, self._terms, shifts, order, towards, passes_on, unary, peaks)
         return peaks
 
     def certificate(self, shifts: Floats) -> Certificate:

@@ -1,14 +1,27 @@
 """The loops that sum a forest from its leaves inwards."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.numerics.kernels import Bytes, FloatRows, Floats, Ints, Longs, Out, i64, inner, kernel
+from cumulant.model.graph import GraphArrays
+from cumulant.numerics.kernels import Bytes, FloatRows, Floats, Frozen, Ints, Longs, Out, i64, inner, kernel
 from cumulant.numerics.rounding import EPSILON
 from cumulant.propagation.sweep_kernels import band_message
 
 STRETCH = 2**10  # variables whose leaves are peeled side by side: near each other, and seldom waiting on each other
+
+
+class Terms(NamedTuple):
+    """What a factor's table in a forest is made of, beside the graph."""
+
+    rho: Frozen[Floats]
+    shift_start: Frozen[Longs]
+    reach: Ints  # for each factor that is summed as a band. Empty if none is.
+    band_rows: FloatRows
+    work: int  # the scratch that the largest table needs
+    most_states: int
 
 
 @kernel
@@ -78,10 +91,11 @@ def add_shifts(state_start: Longs, scopes: Ints, shifts: Floats, skipped: int, u
 
 @kernel
 def sum_spins_inwards(
-    scopes: Ints, table_of: Ints, weights: Floats, tables: Floats, rho: Floats, shifts: Floats, order: Ints,
-    towards: Bytes, passes_on: bool, unary: Out[Floats], peaks: Out[Floats],
+    graph: GraphArrays, terms: Terms, shifts: Floats, order: Ints, towards: Bytes, passes_on: bool, unary: Out[Floats],
+    peaks: Out[Floats],
 ) -> None:  # fmt: skip
     """`sum_inwards` for edges between binary variables, where only the second state has a shift."""
+    scopes, table_of, weights, tables, rho = graph.scopes, graph.table_of, graph.weights, graph.tables, terms.rho
     for index in range(len(order)):
         if index % 256 == 0:  # reading ahead, in a loop that waits on nothing, lets the cache misses overlap
             for ahead in range(index, min(index + 256, len(order))):
@@ -104,16 +118,16 @@ def sum_spins_inwards(
 
 @kernel
 def sum_inwards(
-    state_start: Longs, scope_start: Longs, scopes: Ints, table_of: Ints, weights: Floats, table_start: Longs,
-    tables: Floats, rho: Floats, shifts: Floats, shift_start: Longs, reach: Ints, band_rows: FloatRows,
-    order: Ints, towards: Bytes, passes_on: bool, unary: Out[Floats], work: Out[Floats], column: Out[FloatRows],
+    graph: GraphArrays, terms: Terms, shifts: Floats, order: Ints, towards: Bytes, passes_on: bool, unary: Out[Floats],
     peaks: Out[Floats],
 ) -> None:  # fmt: skip
     """Sum each factor (θ_f - shifts) / ρ_f with the `unary` of all its variables but one, rounding every step up.
 
     The result's peak goes to `peaks`, and if `passes_on` the rest goes to that one variable's `unary`.
     """
-    third = len(work) // 3
+    _, state_start, _, scope_start, scopes, table_of, weights, table_start, tables = graph
+    rho, shift_start, reach, band_rows, third, most_states = terms
+    work, column = np.empty(3 * third), np.empty((4 * most_states + 6, 1))
     for index in range(len(order)):
         factor, inwards = order[index], i64(towards[index])
         begin, inverse = scope_start[factor], 1 / rho[factor]

@@ -11,7 +11,7 @@ import numpy as np
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.exact import decode
-from cumulant.map import most_probable
+from cumulant.maxima import most_probable
 from cumulant.methods.mini_bucket import solver as mini_bucket
 from cumulant.methods.mini_bucket.growth import peak_bound
 from cumulant.model.conditioning import condition
@@ -25,6 +25,10 @@ from cumulant.structure.feasible import indicator, likeliest
 
 _METHOD, _BRANCHING = "local_search", "branch_and_bound"
 _BYTES_PER_NODE = 500
+# Shares of the time that is left when each begins. More for one leaves less for the last search, which can prove.
+_JOINT, _ELIMINATION, _FIRST_SUMS, _FIRST_BRANCHING, _MINI_BUCKETS = 0.03, 0.2, 0.1, 0.25, 0.6
+_ONE_CLIMB, _SUGGESTED_STATE, _CLIMBED_STATE = 0.02, 0.05, 0.5
+_RESTART_PULL = 0.3  # of a new ascent towards the best state, against the marginals
 _CLIMBS = 12  # steps of one ascent
 _PATIENCE = 50  # ascents in a row that may find nothing better
 
@@ -61,31 +65,31 @@ class _Search:
         yield Step("whole_sum", upper=peak_bound(self._graph).upper)
         # One joint state is a term of its own sum, so its weight is a first lower bound.
         task = Task(self._graph, allowance=self._allowance)
-        seconds = max(min(0.03 * self._allowance.seconds_left(), 0.3), 0.01)
+        seconds = max(min(_JOINT * self._allowance.seconds_left(), 0.3), 0.01)
         for step in within(seconds, lambda task: most_probable.maximise(task.graph, task.allowance), task):
             yield self._keep(step.lower, step.extras.get("assignment"))
         try:
-            yield from decode.maximise(self._graph, self._allowance, self._maximised, share=0.2)
+            yield from decode.maximise(self._graph, self._allowance, self._maximised, share=_ELIMINATION)
         except BudgetTooSmall:
             yield from self._approximate()
 
     def _approximate(self) -> Steps:
         graph, random = self._graph, np.random.default_rng(0)
-        whole = yield from self._sum(np.zeros(len(graph.unary)), 0.1)
+        whole = yield from self._sum(np.zeros(len(graph.unary)), _FIRST_SUMS)
         yield Step("whole_sum", upper=whole.bracket.upper)  # the largest term of a sum is at most the sum
         marginals = graph.unary_beliefs() if whole.beliefs is None else whole.beliefs().variables
-        yield from self._weigh(likeliest(graph, marginals), 0.1)
-        yield from self._weigh((yield from self._climb(marginals, random, 0.01)), 0.1)
+        yield from self._weigh(likeliest(graph, marginals), _FIRST_SUMS)
+        yield from self._weigh((yield from self._climb(marginals, random, 0.01)), _FIRST_SUMS)
         room = self._allowance.memory / 8 / _BYTES_PER_NODE
         tree = BestFirst("maximum", whole.bracket.upper, _Node(), room) if whole.exact_beliefs else None
-        if tree is not None and (yield from self._branch(tree, 0.25)):
+        if tree is not None and (yield from self._branch(tree, _FIRST_BRANCHING)):
             return
         yield from self._bound()
         stale = 0
         while self._sums_are_exact and stale < _PATIENCE:
             before = self._lower
-            start = 0.7 * marginals + 0.3 * indicator(graph, self._state)
-            yield from self._weigh((yield from self._climb(start, random, 1.0)), 0.5)
+            start = (1 - _RESTART_PULL) * marginals + _RESTART_PULL * indicator(graph, self._state)
+            yield from self._weigh((yield from self._climb(start, random, 1.0)), _CLIMBED_STATE)
             stale = 0 if self._lower > before + 1e-9 else stale + 1
         if not self._sums_are_exact and self._lower > -math.inf:
             yield from self._weigh(self._state, 1.0)
@@ -141,11 +145,13 @@ class _Search:
         """Mini-buckets, each of which also suggests a state."""
         tried = set()
         with suppress(BudgetTooSmall):
-            for step in self._share(0.6, partial(mini_bucket.maximise, maximised=self._maximised), self._graph):
+            for step in self._share(
+                _MINI_BUCKETS, partial(mini_bucket.maximise, maximised=self._maximised), self._graph
+            ):
                 yield Step(step.method, upper=step.upper, iterations=step.iterations)
                 if self._sums_are_exact and "row" in step.extras:
                     if (key := step.extras["row"][self._maximised].tobytes()) not in tried:
-                        yield from self._weigh(step.extras["row"], 0.05)
+                        yield from self._weigh(step.extras["row"], _SUGGESTED_STATE)
                     tried.add(key)
 
     def _climb(self, marginals: Floats, random: np.random.Generator, noise: float) -> Generator[Step, None, Ints]:
@@ -156,7 +162,7 @@ class _Search:
         graph = self._graph
         for climb in range(_CLIMBS):
             logs = (1 + climb / 6) * np.log(marginals + 1e-12) + noise * random.gumbel(size=len(marginals))
-            solution = yield from self._sum(np.where(self._chosen, logs, 0.0), 0.02)
+            solution = yield from self._sum(np.where(self._chosen, logs, 0.0), _ONE_CLIMB)
             if solution.beliefs is None:
                 break
             marginals, noise = solution.beliefs().variables, noise / 4

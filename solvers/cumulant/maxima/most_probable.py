@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulant.errors import BudgetTooSmall
 from cumulant.exact import decode
-from cumulant.map.dual import Dual
+from cumulant.maxima.dual import Dual
 from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.mini_bucket import solver as mini_bucket
 from cumulant.model.graph import Graph
