@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from cumulant.methods.trw import solver as trw
 from cumulant.solving.pausing import finish
-from cumulant.structure.forests import grow_mixture, strengths
+from cumulant.structure.couplings import effective_couplings
+from cumulant.structure.forests import grow_mixture
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 from tests.library.propagation import acyclic_part, random_forest, run, shared_table, shuffled, spin_glass
 
@@ -172,5 +173,5 @@ def test_rho_of_zero_settles():
 
 def test_large_forests_keep_the_strong_edges_in_any_order():
     graph = spin_glass(sorted(grid_edges(250, 250), key=lambda edge: edge[1] - edge[0]), 1)
-    first = finish(grow_mixture(graph, strengths(graph), np.random.default_rng(0))).forests[0]
+    first = finish(grow_mixture(graph, finish(effective_couplings(graph)), np.random.default_rng(0))).forests[0]
     assert np.abs(graph.weights[first]).mean() > 0.68  # the best forest has 0.72, and the rows alone 0.5

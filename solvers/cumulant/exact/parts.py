@@ -33,7 +33,7 @@ class Part:
 
 def split(graph: Graph) -> list[Part]:
     """The easy components together, the few largest each alone, and any others together."""
-    component = sweeps.components(graph)
+    component = sweeps.search(graph).component
     bits = np.bincount(component, np.log2(graph.states))
     group = (bits > _EASY_BITS).astype(np.int32)
     largest = np.argsort(-bits, kind="stable")[: min(_MOST_PARTS, group.sum())]

@@ -45,11 +45,11 @@ def find_attraction(graph: Graph) -> Pausing[Attraction | None]:
             corners = np.moveaxis(cube, (i, j), (0, 1)).reshape(4, -1, tables.shape[1])
             if has_penalties:  # zeros can hide every square's sign, and maximising over the rest keeps it
                 corners = np.concatenate([corners, corners.max(axis=1, keepdims=True)], axis=1)
-            sign, doubt = _attraction(*corners)
+            sign, hidden = _attraction(*corners)
             together, apart = np.logical_or.reduce(sign > 0), np.logical_or.reduce(sign < 0)
-            if (together & apart).any() or doubt.max() > _TOLERANCE:
+            if (together & apart).any() or hidden.max() > _TOLERANCE:
                 return None
-            slack += 3 * float(doubt.max(axis=0).sum())
+            slack += 3 * float(hidden.max(axis=0).sum())
             linked = together | apart
             if not _join(scopes[i, linked], scopes[j, linked], apart[linked].view(np.uint8), parent, parity):
                 return None
@@ -63,7 +63,7 @@ def find_attraction(graph: Graph) -> Pausing[Attraction | None]:
         masks = (parity[scopes].astype(np.int64) << np.arange(arity)[::-1, None]).sum(axis=0)
         tables = np.take_along_axis(tables, np.arange(len(tables))[:, None] ^ masks, axis=0)
         if arity > 2 and np.isinf(tables).any():
-            unpaid = (yield from _doubt_at_every_pair(tables)) if arity <= _WIDEST_WITH_ZEROS else None
+            unpaid = (yield from _shortfall_at_every_pair(tables)) if arity <= _WIDEST_WITH_ZEROS else None
             if unpaid is None:
                 return None
             slack += arity**2 * unpaid
@@ -99,17 +99,17 @@ def _attraction(low: NDArray, one: NDArray, other: NDArray, high: NDArray) -> tu
         gain = np.where(sizes[0] <= sizes[1], halves[0].sum(axis=0), halves[1].sum(axis=0))
     error = 2 * EPSILON * sizes.min(axis=0)
     noise = 8 * EPSILON * np.minimum(np.abs([low, one, other, high]).sum(axis=0), PENALTY)
-    doubtful = np.isfinite(gain) & (np.abs(gain) <= error + noise)
-    return np.where(doubtful | np.isnan(gain), 0, np.sign(gain)), np.where(doubtful, np.abs(gain) + error, 0)
+    is_unsure = np.isfinite(gain) & (np.abs(gain) <= error + noise)
+    return np.where(is_unsure | np.isnan(gain), 0, np.sign(gain)), np.where(is_unsure, np.abs(gain) + error, 0)
 
 
-def _doubt_at_every_pair(tables: FloatRows) -> Pausing[float | None]:
+def _shortfall_at_every_pair(tables: FloatRows) -> Pausing[float | None]:
     """How far f(x ∧ y) + f(x ∨ y) ≥ f(x) + f(y) may fail through rounding, summed over the tables. None if it fails."""
     worst, every = np.zeros(tables.shape[1]), np.arange(len(tables))
     for x in every:
         y = every[(every > x) & (every & x != x)]
-        sign, doubt = _attraction(tables[x & y], np.broadcast_to(tables[x], tables[y].shape), tables[y], tables[x | y])
-        worst = np.maximum(worst, doubt.max(axis=0, initial=0))
+        sign, hidden = _attraction(tables[x & y], np.broadcast_to(tables[x], tables[y].shape), tables[y], tables[x | y])
+        worst = np.maximum(worst, hidden.max(axis=0, initial=0))
         if (sign < 0).any() or worst.max() > _TOLERANCE:
             return None
         yield

@@ -23,7 +23,6 @@ _DENSE = 8  # a graph with more links than this for each variable is dealt into 
 _ROUNDS = 12  # how often each factor is taken on average, where that is cheap
 _CHEAP_WORK = 3e6  # in factors and variables, summed over the forests
 _MOST_WORK = 1.5e7
-_DEEPEST = 8.0  # an entry further below its table's peak is as good as impossible
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,24 +72,6 @@ def cover_rest(graph: Graph, mixture: Mixture) -> Pausing[Mixture]:
         rest = np.setdiff1d(rest, forests[-1], assume_unique=True)
     weights = np.append(mixture.weights, np.full(len(forests), _TRACE))
     return Mixture.of(weights, [*mixture.forests, *forests], graph.factor_count)
-
-
-def strengths(graph: Graph) -> Floats:
-    """The root mean square of each factor's log-weights, less what its variables explain one at a time."""
-    example = np.full(len(graph.table_start) - 1, -1)
-    example[graph.table_of] = np.arange(graph.factor_count)
-    used, result = np.flatnonzero(example >= 0), np.zeros(len(example))
-    heaviest = max(float(np.abs(graph.weights).max(initial=0)), 1e-100)
-    for shape, members, _ in graph.with_factors(example[used]).shape_groups():
-        size = math.prod(shape)
-        for tables in np.array_split(used[members], 1 + len(members) * size // 2**18):
-            entries = graph.tables[graph.table_start[tables] + np.arange(size)[:, None]]
-            entries = np.maximum(entries - entries.max(axis=0), -_DEEPEST / heaviest).reshape(*shape, -1)
-            axes = range(len(shape))
-            for axis in axes:
-                entries -= entries.mean(axis=tuple(other for other in axes if other != axis), keepdims=True)
-            result[tables] = np.sqrt(np.square(entries).mean(axis=tuple(axes)))
-    return result[graph.table_of] * np.abs(graph.weights)
 
 
 def grow_mixture(

@@ -1,6 +1,7 @@
 """Greedy elimination of a graph's variables, in steps short enough to stop between."""
 
 from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,13 +54,26 @@ def _peel(
     return count
 
 
-def eliminate(
-    graph: Graph, first: Ints, weights: Floats, jitter: Floats, size_share: float, max_bits: float, memory: float
-) -> Generator[None, None, Ints | None]:
-    """An order that starts with `first` and then always takes the variable of least score. None past `max_bits`.
+class Rule(NamedTuple):
+    """A variable's score: `jitter` times its weighted fill (Kjærulff, 1990) plus `size_share` of its table's bits."""
 
-    The score is `jitter` times the sum of the weighted fill (Kjærulff, 1990) and `size_share` times the table's bits.
-    """
+    weights: Floats
+    jitter: Floats
+    size_share: float
+    max_bits: float
+
+
+class _Variables(NamedTuple):
+    sums: FloatRows
+    links: IntRows
+    heap: Ints
+    members: Ints  # of the set being joined
+    stale: Ints  # those whose scores have changed
+    order: Ints
+
+
+def eliminate(graph: Graph, first: Ints, rule: Rule, memory: float) -> Generator[None, None, Ints | None]:
+    """An order that starts with `first` and then always takes the variable of least score. None past `max_bits`."""
     count = graph.variable_count
     if len(first) == count:
         return first
@@ -67,8 +81,10 @@ def eliminate(
     links = np.zeros((count, 4), np.int32)
     links[:, _HEAD] = links[:, _PLACE] = -1
     links[first, _PLACE] = _GONE
-    bits, sums = np.log2(graph.states), np.zeros((count, 4))
-    heap, members, stale = np.empty((3, count), np.int32)
+    bits, variables = (
+        np.log2(graph.states),
+        _Variables(np.zeros((count, 4)), links, *np.empty((3, count), np.int32), order),
+    )
     progress = np.array([0, 0, 0, len(first), 0])
     arcs, status = np.empty((0, 2), np.int32), _FULL
     while status in (_PAUSED, _FULL):
@@ -79,10 +95,7 @@ def eliminate(
             arcs = np.concatenate([arcs, np.empty((room - len(arcs), 2), np.int32)])
             edges = np.zeros(2 * room, np.int64)
             progress[4] = 0
-        status = _eliminate(
-            graph.scope_start, graph.scopes, bits, weights, jitter, size_share, max_bits,
-            sums, links, arcs, edges, heap, members, stale, progress, order,
-        )  # fmt: skip
+        status = _eliminate(graph.scope_start, graph.scopes, bits, rule, variables, arcs, edges, progress)
         if status == _PAUSED:
             yield
     return order if status == _FINISHED else None
@@ -118,14 +131,15 @@ def _sift(heap: Ints, size: int, place: int, variable: int, sums: FloatRows, lin
 
 @kernel
 def _eliminate(
-    scope_start: Longs, scopes: Ints, bits: Floats, weights: Floats, jitter: Floats, size_share: float,
-    max_bits: float, sums: Out[FloatRows], links: Out[IntRows], arcs: Out[IntRows], edges: Out[Longs],
-    heap: Out[Ints], members: Out[Ints], stale: Out[Ints], progress: Out[Longs], order: Out[Ints],
+    scope_start: Longs, scopes: Ints, bits: Floats, rule: Rule, variables: _Variables, arcs: Out[IntRows],
+    edges: Out[Longs], progress: Out[Longs],
 ) -> int:  # fmt: skip
     """Each round joins a set of variables to each other: first each factor's, then each chosen variable's neighbours.
 
     `arcs` holds linked lists of neighbours as (neighbour, next arc), with the two arcs of an edge side by side.
     """
+    weights, jitter, size_share, max_bits = rule
+    sums, links, heap, members, stale, order = variables
     factor, arc_count, heap_size, done, hashed = progress[0], progress[1], progress[2], progress[3], progress[4]
     for arc in range(hashed, arc_count, 2):
         slot, key = _slot(edges, i64(arcs[arc, 0]), i64(arcs[arc + 1, 0]))

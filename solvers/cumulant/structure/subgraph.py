@@ -21,8 +21,8 @@ class Layers:
     """The variables by distance from a corner. In a lattice, bands of a few layers are narrow (Baker, 1994)."""
 
     def __init__(self, graph: Graph) -> None:
-        distance = sweeps.search(graph, np.arange(graph.variable_count, dtype=np.int32))[1]
-        distance = sweeps.search(graph, np.argsort(-distance).astype(np.int32))[1][graph.scopes]
+        distance = sweeps.search(graph).distance
+        distance = sweeps.search(graph, np.argsort(-distance)).distance[graph.scopes]
         self._nearest = ragged.reduce_rows(np.minimum, distance, graph.scope_start)
         self._furthest = ragged.reduce_rows(np.maximum, distance, graph.scope_start)
 

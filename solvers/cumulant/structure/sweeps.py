@@ -1,34 +1,38 @@
 """Breadth-first search: connected components, and orders that sweep across a lattice whatever its numbering."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
 
 
-def search(graph: Graph, sources: Ints) -> tuple[Ints, Ints]:
-    """Each variable's component, and its distance from the first of `sources` in that component."""
-    component, distance, queue = np.full((3, graph.variable_count), -1, np.int32)
-    incidence, seen = graph.incidence, np.zeros(graph.factor_count, np.bool_)
-    _search(
-        graph.scope_start, graph.scopes, incidence.start, incidence.factors, sources.astype(np.int32), seen, queue,
-        component, distance,
-    )  # fmt: skip
-    return component, distance
+class Search(NamedTuple):
+    """Of each variable: its component, and its distance from the first source in it. Both are -1 if there is none."""
+
+    component: Ints
+    distance: Ints
+    order: Ints  # the variables as they were reached
 
 
-def components(graph: Graph) -> Ints:
-    return search(graph, np.arange(graph.variable_count, dtype=np.int32))[0]
+def search(graph: Graph, sources: NDArray | None = None) -> Search:
+    """From each of `sources`, or of all the variables, that is not yet reached."""
+    result, seen = Search(*np.full((3, graph.variable_count), -1, np.int32)), np.zeros(graph.factor_count, np.bool_)
+    roots = np.arange(graph.variable_count, dtype=np.int32) if sources is None else sources.astype(np.int32)
+    _search(graph.scope_start, graph.scopes, graph.incidence.start, graph.incidence.factors, roots, seen, result)
+    return result
 
 
 @kernel
 def _search(
     scope_start: Longs, scopes: Ints, incident_start: Longs, incident: Ints, sources: Ints, seen: Out[Bools],
-    queue: Out[Ints], component: Out[Ints], distance: Out[Ints],
+    result: Search,
 ) -> None:  # fmt: skip
+    component, distance, queue = result
     found = head = tail = 0
     for source in sources:
         if component[source] >= 0:
@@ -56,7 +60,7 @@ def sweep_orders(graph: Graph, first: Ints) -> Iterator[Ints]:
     rest = np.ones(count, np.bool_)
     rest[first] = False
     variables = np.flatnonzero(rest).astype(np.int32)
-    component, distance = search(graph, variables)
+    component, distance, _ = search(graph, variables)
     degree = np.diff(graph.incidence.start)[variables]
     component = component[variables]
 
@@ -65,7 +69,7 @@ def sweep_orders(graph: Graph, first: Ints) -> Iterator[Ints]:
         key = score.astype(np.int64) * 64 - np.minimum(degree, 63)
         best = np.full(component.max(initial=0) + 1, np.iinfo(np.int64).min)
         np.maximum.at(best, component, key)
-        return search(graph, variables[key == best[component]])[1][variables]
+        return search(graph, variables[key == best[component]]).distance[variables]
 
     def by(major: Ints, minor: Ints) -> Ints:
         return np.concatenate([first, variables[np.lexsort((minor, major, component))]])

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from cumulant.exact.contraction.engine import Engine
-from cumulant.exact.contraction.products import VALUE
+from cumulant.exact.contraction.products import VALUE, Tables, Wiring
 from cumulant.exact.contraction.tiles import LEFT, LENGTH, LINEAR, LOG_MAX, RESULT, RIGHT
-from cumulant.numerics.kernels import Bytes, FloatRows, Floats, IntRows, Ints, LongRows, Longs, Out, kernel
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, kernel
 from cumulant.solving.pausing import Pausing
 
 _STEP_TERMS = 2_000_000
-_LONG_SUM = 64
+_LONG_SUM = 64  # terms: from here it pays to sort the draws, so that equal ones share a sum
 
 
 def draw(engine: Engine, nodes: Longs, columns: IntRows, random: np.random.Generator | None) -> Pausing[None]:
@@ -36,19 +36,18 @@ def draw(engine: Engine, nodes: Longs, columns: IntRows, random: np.random.Gener
             cost[1:][np.diff(entry[visits]) == 0] = 50
         for rows in np.split(visits, np.flatnonzero(np.diff(np.cumsum(cost) // _STEP_TERMS)) + 1):
             chances = np.zeros((0, 0)) if random is None else random.random((len(group), len(rows)))
-            _choose(
-                products[group], rows, chances, tree.left, tree.right, axis_start, variables, axes, engine.modes,
-                engine.places, engine.arena, running, columns,
-            )  # fmt: skip
+            _choose(products[group], rows, chances, tree.wiring, variables, engine.tables, running, columns)
             if len(breaks):
                 yield
 
 
 @kernel
 def _choose(
-    products: Longs, rows: Longs, chances: FloatRows, left: Ints, right: Ints, axis_start: Longs, variables: Ints,
-    axes: IntRows, modes: Bytes, places: LongRows, arena: Floats, running: Out[Floats], columns: Out[IntRows],
+    products: Longs, rows: Longs, chances: FloatRows, wiring: Wiring, variables: Ints, tables: Tables,
+    running: Out[Floats], columns: Out[IntRows],
 ) -> None:  # fmt: skip
+    left, right, axis_start, axes = wiring.left, wiring.right, wiring.axis_start, wiring.axes
+    modes, places, arena = tables.modes, tables.places, tables.arena
     for step in range(len(products)):
         product = products[step]
         first, kept, mode = axis_start[product], axis_start[product], modes[product]

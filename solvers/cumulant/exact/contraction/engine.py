@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,6 +79,7 @@ class Engine:
         """Write the leaves. False if they cannot be held as weights."""
         self.linear, self.cutoff = linear, math.inf
         self.modes = np.full(len(self.tree.left), LINEAR if linear else LOG_SUM, np.uint8) if modes is None else modes
+        self.tables = products.Tables(self.modes, self.places, self.scales, self.root_values, self.arena)
         if self._write_leaves() > _LINEAR_SPREAD and linear:
             # Penalties that stand in for "impossible" become zeros. `_lost_nothing` checks that they did not matter.
             self.cutoff = 4 * self.magnitude + _LINEAR_SPREAD
@@ -95,14 +97,14 @@ class Engine:
         slots = graph.table_of if self.shares_tables else np.arange(factor_count, dtype=np.int32)
         each, states_at = np.arange(graph.variable_count, dtype=np.int32), graph.state_start
         spread, self.magnitude = 0.0, abs(graph.constant) + self.tree.log_states + self.tree.one
-        for first, at, values, start, rows, weights, slot_of, slot_start in (
-            (0, self.leaves_at, graph.tables, graph.table_start, graph.table_of, graph.weights, slots, self.leaf_start),
-            (factor_count, self.unary_at, graph.unary, states_at, each, np.ones(len(each)), each, states_at),
-        ):  # fmt: skip
-            widest, peaks = _centre(
-                values, start, rows, weights, slot_of, slot_start, np.full(len(slot_start), -1, np.int32), self.linear,
-                self.cutoff, at, self.arena, self.places[first:], self.scales[first:], self.centres[first:],
-            )  # fmt: skip
+        factors = graph.tables, graph.table_start, graph.table_of, graph.weights
+        for first, at, slot_of, slot_start, source in (
+            (0, self.leaves_at, slots, self.leaf_start, factors),
+            (factor_count, self.unary_at, each, states_at, (graph.unary, states_at, each, np.ones(len(each)))),
+        ):
+            writer = np.full(len(slot_start), -1, np.int32)
+            leaves = _Leaves(writer, self.places[first:], self.scales[first:], self.centres[first:], self.arena, at)
+            widest, peaks = _centre(*source, slot_of, slot_start, self.linear, self.cutoff, leaves)
             spread, self.magnitude = max(spread, widest), self.magnitude + peaks
         self.places[self.tree.one, VALUE] = self.one_at
         return spread
@@ -148,13 +150,7 @@ class Engine:
             _COMBINE[mode].reduce(copies, axis=0, out=self.arena[at : at + size])
 
     def _run(self, program: LongRows, piece: int, pieces: int) -> bool:
-        tree = self.tree
-        axis_start, _, axes = tree.layout
-        return products.run(
-            program, piece, pieces, tree.left, tree.right, tree.parent, tree.sizes, tree.work, tree.growth, axis_start,
-            axes, self.modes, self.places, self.scales, self.root_values, self.arena,
-            *tiles.workspace(),
-        )  # fmt: skip
+        return products.run(program, piece, pieces, self.tree.wiring, self.tables, tiles.workspace())
 
     def _lost_nothing(self) -> bool:
         """Whether the states cut off, which weigh at most exp(magnitude - cutoff) in all, are lost in rounding."""
@@ -202,13 +198,22 @@ class Engine:
         )
 
 
+class _Leaves(NamedTuple):
+    writer: Ints  # of each slot, which leaves may share
+    places: LongRows
+    scales: FloatRows
+    centres: Floats
+    arena: Floats
+    at: int
+
+
 @kernel
 def _centre(
-    values: Floats, start: Longs, rows: Ints, weights: Floats, slot_of: Ints, slot_start: Longs, writer: Out[Ints],
-    linear: bool, cutoff: float, at: int, arena: Out[Floats], places: Out[LongRows], scales: Out[FloatRows],
-    centres: Out[Floats],
+    values: Floats, start: Longs, rows: Ints, weights: Floats, slot_of: Ints, slot_start: Longs, linear: bool,
+    cutoff: float, leaves: _Leaves,
 ) -> tuple[float, float]:  # fmt: skip
     """Write each leaf's logs, less their middle (or as logs, their peak). Returns the widest spread and Σ |peak|."""
+    writer, places, scales, centres, arena, at = leaves
     widest, peaks = 0.0, 0.0
     for leaf in range(len(rows)):
         place, other = at + slot_start[slot_of[leaf]], writer[slot_of[leaf]]

@@ -7,31 +7,40 @@ on the log₂ of its positive entries, so a product that could overflow or under
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.exact.contraction.tiles import LEFT, LENGTH, LINEAR, RESULT, RIGHT, contract
-from cumulant.numerics.kernels import (
-    Bytes,
-    FloatRows,
-    Floats,
-    IntRows,
-    Ints,
-    LongRows,
-    Longs,
-    Out,
-    i64,
-    inner,
-    kernel,
-    u,
-)
+from cumulant.exact.contraction.tiles import LEFT, LENGTH, LINEAR, RESULT, RIGHT, Workspace, contract
+from cumulant.numerics.kernels import Bytes, FloatRows, Floats, IntRows, Ints, LongRows, Longs, i64, inner, kernel, u
 
 VALUE, ADJOINT, DRAW = range(3)  # what an instruction does
 HIGH, LOW, SHIFT, ADJOINT_HIGH = range(4)  # the columns of `scales`
 WHOLE, FINISH = -1, -2  # in place of the number of a piece
 
-_RANGE_BITS = 900.0
-_RECENTRE_BITS = 200.0
+_RANGE_BITS = 900.0  # of a double's 1022, with room for the sums
+_RECENTRE_BITS = 200.0  # lower spends more passes on rescaling, and higher falls back on logs sooner
+
+
+class Wiring(NamedTuple):
+    """What kernels need of a `Tree`."""
+
+    left: Ints
+    right: Ints
+    parent: Ints
+    sizes: Floats
+    work: Floats
+    growth: Floats
+    axis_start: Longs
+    axes: IntRows
+
+
+class Tables(NamedTuple):
+    modes: Bytes  # of each product
+    places: LongRows  # of each node's VALUE and ADJOINT in the arena
+    scales: FloatRows
+    root_values: Floats
+    arena: Floats
 
 
 @inner
@@ -62,15 +71,13 @@ def _recentre(arena: Floats, at: int, size: int, linear: bool) -> tuple[float, f
 
 
 @partial(kernel, _nrt=False, fastmath={"contract"})  # it allocates nothing, and counting references is slow
-def run(
-    program: LongRows, piece: int, pieces: int, left: Ints, right: Ints, parent: Ints, sizes: Floats, work: Floats,
-    growth: Floats, axis_start: Longs, axes: IntRows, modes: Bytes, places: Out[LongRows], scales: Out[FloatRows],
-    root_values: Out[Floats], arena: Out[Floats], marks: Out[LongRows], offsets: Out[IntRows], tiles: Out[Floats],
-) -> bool:  # fmt: skip
+def run(program: LongRows, piece: int, pieces: int, wiring: Wiring, tables: Tables, workspace: Workspace) -> bool:
     """Carry out instructions (VALUE or ADJOINT, node, address). False if the weights' range is too wide for LINEAR.
 
     A large instruction is run as numbered pieces, and then once more to FINISH.
     """
+    left, right, parent, sizes, work, growth, axis_start, axes = wiring
+    modes, places, scales, root_values, arena = tables
     leaves = len(parent) - len(left)
     for step in range(len(program)):
         task, node, at = program[step, 0], program[step, 1], program[step, 2]
@@ -98,10 +105,8 @@ def run(
                     term = arena[u(x_row + k * axes[last, x])] * arena[u(y_row + k * axes[last, y])]
                     arena[u(place + k * axes[last, out])] += term
         elif piece != FINISH:
-            contract(
-                axes, first, count, out, x, y, at, x_at, y_at, mode, work[product], max(piece, 0), pieces, arena,
-                marks, offsets, tiles,
-            )  # fmt: skip
+            own = axes[first : first + count]
+            contract(own, (out, x, y), (at, x_at, y_at), mode, work[product], max(piece, 0), pieces, arena, workspace)
         if piece >= 0:
             continue
 

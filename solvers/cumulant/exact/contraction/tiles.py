@@ -6,6 +6,7 @@ and Bientinesi, 2018), so no table is ever transposed. Otherwise its entries are
 
 import math
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,12 +30,18 @@ WORKSPACE_BYTES = 8 * (3 * _ROOM + 12 * _TILE // 4)
 _local = threading.local()
 
 
-def workspace() -> tuple[LongRows, IntRows, Floats]:
-    """This thread's `marks`, `offsets` and `tiles`. The tiles start on a cache line."""
+class Workspace(NamedTuple):
+    marks: LongRows
+    offsets: IntRows
+    tiles: Floats
+
+
+def workspace() -> Workspace:
+    """This thread's own. The tiles start on a cache line."""
     if not hasattr(_local, "arrays"):
         tiles = np.zeros(3 * _ROOM + LANES)
         aligned = tiles[-tiles.ctypes.data // 8 % LANES :]
-        _local.arrays = np.empty((_MAX_AXES + 1, 4), np.int64), np.empty((12, _TILE + 16), np.int32), aligned
+        _local.arrays = Workspace(np.empty((_MAX_AXES + 1, 4), np.int64), np.empty((12, _TILE + 16), np.int32), aligned)
     return _local.arrays
 
 
@@ -52,34 +59,34 @@ def _pitch(length: int) -> int:
 
 
 @inner
-def _choose_matrices(axes: IntRows, first: int, count: int, out: int, x: int, y: int, marks: LongRows) -> int:
+def _choose_matrices(axes: IntRows, out: int, x: int, y: int, marks: LongRows) -> int:
     """Mark the axes of a tile. Returns the kind of axis to lie along the vectors, or -1 if it would not pay."""
     for kind in range(4):
         marks[_EXTENTS, kind] = 1
     fastest = _COLUMNS
-    for i in range(count):
-        in_out, in_x, in_y = axes[first + i, out] > 0, axes[first + i, x] > 0, axes[first + i, y] > 0
+    for i in range(len(axes)):
+        in_out, in_x, in_y = axes[i, out] > 0, axes[i, x] > 0, axes[i, y] > 0
         marks[i, _KIND] = _INNER if not in_out else _ROWS if not in_y else _BATCH if in_x else _COLUMNS
         marks[i, _TAKEN] = 0
-        fastest = marks[i, _KIND] if axes[first + i, out] == 1 else fastest
+        fastest = marks[i, _KIND] if axes[i, out] == 1 else fastest
     while True:
         # First whole cache lines of each table, then the shortest side of the matrices, then the batch.
         best, best_rank = -1, 1 << 40
-        for i in range(count - 1, -1, -1):
+        for i in range(len(axes) - 1, -1, -1):
             kind, before = marks[i, _KIND], marks[_EXTENTS, marks[i, _KIND]]
             rank = _TILE if kind == _BATCH else before
-            if 0 < axes[first + i, out] < 8 or 0 < axes[first + i, x] < 8 or 0 < axes[first + i, y] < 8:
+            if 0 < axes[i, out] < 8 or 0 < axes[i, x] < 8 or 0 < axes[i, y] < 8:
                 rank = 0 if before < 8 else rank
             if rank < best_rank and not marks[i, _TAKEN]:
                 best, best_rank = i, rank
         if best < 0:
             break
-        marks[_EXTENTS, marks[best, _KIND]] *= axes[first + best, LENGTH]
+        marks[_EXTENTS, marks[best, _KIND]] *= axes[best, LENGTH]
         batch, rows, columns = marks[_EXTENTS, _BATCH], marks[_EXTENTS, _ROWS], marks[_EXTENTS, _COLUMNS]
         depth, long, short = marks[_EXTENTS, _INNER], max(rows, columns), min(rows, columns)
         marks[best, _TAKEN] = 1
         if batch * long * max(depth, short) > _TILE or batch * _pitch(long + 3) * max(depth, _pitch(short)) > _ROOM:
-            marks[_EXTENTS, marks[best, _KIND]] //= axes[first + best, LENGTH]
+            marks[_EXTENTS, marks[best, _KIND]] //= axes[best, LENGTH]
             marks[best, _TAKEN] = -1
     rows, columns, depth = marks[_EXTENTS, _ROWS], marks[_EXTENTS, _COLUMNS], marks[_EXTENTS, _INNER]
     along_columns = ((rows + 3) & -4) * ((columns + 15) & -16) * (1.0 if fastest == _COLUMNS else 1.3)
@@ -90,15 +97,7 @@ def _choose_matrices(axes: IntRows, first: int, count: int, out: int, x: int, y:
 
 @inner
 def _map_tile(
-    axes: IntRows,
-    first: int,
-    count: int,
-    column: int,
-    slow: int,
-    fast: int,
-    marks: LongRows,
-    offsets: IntRows,
-    row: int,
+    axes: IntRows, column: int, slow: int, fast: int, marks: LongRows, offsets: IntRows, row: int
 ) -> tuple[int, int]:
     """Offsets into a table and into its tile [batch, slow, fast], in two levels of two rows each.
 
@@ -109,8 +108,8 @@ def _map_tile(
     low, high, unbroken = i64(1), i64(1), True
     for level in range(4):
         offsets[row + level, 0] = 0
-    for i in range(count - 1, -1, -1):
-        kind, length, stride = marks[i, _KIND], i64(axes[first + i, LENGTH]), i64(axes[first + i, column])
+    for i in range(len(axes) - 1, -1, -1):
+        kind, length, stride = marks[i, _KIND], i64(axes[i, LENGTH]), i64(axes[i, column])
         if marks[i, _TAKEN] <= 0 or (kind != _BATCH and kind != slow and kind != fast):
             continue
         tile_stride = batch_stride if kind == _BATCH else slow_stride if kind == slow else fast_stride
@@ -127,9 +126,11 @@ def _map_tile(
 
 @inner
 def _copy_tile(
-    source: Floats, origin: int, target: Floats, place: int, offsets: IntRows, read: int, write: int, low: int,
-    high: int,    add: bool,
+    source: Floats, origin: int, target: Floats, place: int, offsets: IntRows, read: int, lengths: tuple[int, int],
+    add: bool,
 ) -> None:  # fmt: skip
+    """`read` is the row of the source's offsets, and the target's are in the other row of that pair."""
+    (low, high), write = lengths, read ^ 1
     for h in range(high):
         start, goal = origin + offsets[read + 2, h], place + offsets[write + 2, h]
         if add:
@@ -214,31 +215,33 @@ def _combine_in_place(
 
 @inner
 def contract(
-    axes: IntRows, first: int, count: int, out: int, x: int, y: int, at: int, x_at: int, y_at: int, mode: int,
-    work: float, piece: int, pieces: int, arena: Floats, marks: LongRows, offsets: IntRows, tiles: Floats,
+    axes: IntRows, columns: tuple[int, int, int], addresses: tuple[int, int, int], mode: int, work: float, piece: int,
+    pieces: int, arena: Floats, workspace: Workspace,
 ) -> None:  # fmt: skip
-    """One of several pieces of a product, whose tables' strides are the columns `out`, `x` and `y` of `axes`.
+    """One of several pieces of out = Σ x · y, whose three tables have their strides in these `columns` of `axes`.
 
     If `pieces` is negative, a piece may end in the middle of a sum, and adds to what is there.
     """
-    along = _choose_matrices(axes, first, count, out, x, y, marks) if mode == LINEAR and work > 1000 else -1
+    (out, x, y), (at, x_at, y_at), (marks, offsets, tiles) = columns, addresses, workspace
+    along = _choose_matrices(axes, out, x, y, marks) if mode == LINEAR and work > 1000 else -1
     across = _ROWS + _COLUMNS - along
-    outputs = terms = x_low = x_high = y_low = y_high = low = high = i64(1)
+    outputs = terms = i64(1)
+    x_lengths = y_lengths = lengths = (terms, terms)
     if along == _ROWS:
         x, y, x_at, y_at = y, x, y_at, x_at
     if along >= 0:
-        x_low, x_high = _map_tile(axes, first, count, x, i64(_INNER), across, marks, offsets, i64(0))
-        y_low, y_high = _map_tile(axes, first, count, y, i64(_INNER), along, marks, offsets, i64(4))
-        low, high = _map_tile(axes, first, count, out, across, along, marks, offsets, i64(8))
+        x_lengths = _map_tile(axes, x, i64(_INNER), across, marks, offsets, i64(0))
+        y_lengths = _map_tile(axes, y, i64(_INNER), along, marks, offsets, i64(4))
+        lengths = _map_tile(axes, out, across, along, marks, offsets, i64(8))
     else:
         for row in range(6):
             offsets[row, 0] = 0
-        for i in range(count - 1, -1, -1):
-            length, summed = i64(axes[first + i, LENGTH]), axes[first + i, out] == 0
+        for i in range(len(axes) - 1, -1, -1):
+            length, summed = i64(axes[i, LENGTH]), axes[i, out] == 0
             filled = terms if summed else outputs
             marks[i, _TAKEN] = filled * length <= (_TILE if filled < 8 else 256 if work > 4000 else 32)
             if marks[i, _TAKEN]:
-                row, moves = 3 * summed, (axes[first + i, out], axes[first + i, x], axes[first + i, y])
+                row, moves = 3 * summed, (axes[i, out], axes[i, x], axes[i, y])
                 for k in range(3):
                     _extend(offsets, row + k, filled, length, i64(moves[k]))
                 terms, outputs = (terms * length, outputs) if summed else (terms, outputs * length)
@@ -247,10 +250,10 @@ def contract(
     wheels, sum_steps, steps = 0, 1, 1
     for turn in range(2):
         sum_steps = steps
-        for i in range(count - 1, -1, -1):
-            if marks[i, _TAKEN] <= 0 and (axes[first + i, out] == 0) == (turn == 0):
-                marks[wheels, _WHEEL], marks[wheels, _DIGIT] = first + i, 0
-                steps *= axes[first + i, LENGTH]
+        for i in range(len(axes) - 1, -1, -1):
+            if marks[i, _TAKEN] <= 0 and (axes[i, out] == 0) == (turn == 0):
+                marks[wheels, _WHEEL], marks[wheels, _DIGIT] = i, 0
+                steps *= axes[i, LENGTH]
                 wheels += 1
     begin, end, phase = 0, steps, 0
     if pieces != 1:
@@ -267,16 +270,16 @@ def contract(
         if along >= 0:
             no = x_at < 0
             if x_at != x_held:
-                _copy_tile(arena, x_at, tiles, i64(0), offsets, i64(0), i64(1), x_low, x_high, no)
+                _copy_tile(arena, x_at, tiles, i64(0), offsets, i64(0), x_lengths, no)
             if y_at != y_held:
-                _copy_tile(arena, y_at, tiles, i64(_ROOM), offsets, i64(4), i64(5), y_low, y_high, no)
+                _copy_tile(arena, y_at, tiles, i64(_ROOM), offsets, i64(4), y_lengths, no)
             x_held, y_held = x_at, y_at
             batch, depth = marks[_EXTENTS, _BATCH], marks[_EXTENTS, _INNER]
             _multiply_tiles(
                 tiles, batch, marks[_EXTENTS, across], marks[_EXTENTS, along], depth, phase > 0 and step > begin
             )
             if phase + 1 == sum_steps or step + 1 == end:
-                _copy_tile(tiles, i64(2 * _ROOM), arena, at, offsets, i64(9), i64(8), low, high, pieces < 0)
+                _copy_tile(tiles, i64(2 * _ROOM), arena, at, offsets, i64(9), lengths, pieces < 0)
         else:
             _combine_in_place(arena, at, x_at, y_at, offsets, outputs, terms, mode, phase > 0)
         phase = phase + 1 if phase + 1 < sum_steps else 0

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from cumulant.exact.contraction.products import Wiring
 from cumulant.exact.contraction.tiles import LEFT, LENGTH, RESULT, RIGHT
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Floats, IntRows, Ints, Longs, Out, kernel
@@ -88,6 +90,11 @@ class Tree:
         )
         return start - start[0], variables[start[0] :], axes[start[0] :]
 
+    @cached_property
+    def wiring(self) -> Wiring:
+        start, _, axes = self.layout
+        return Wiring(self.left, self.right, self.parent, self.sizes, self.work, self.growth, start, axes)
+
 
 def leaf_start(graph: Graph) -> Longs:
     """Factors keep sharing their tables if they all have one weight. Otherwise each gets its own."""
@@ -124,21 +131,12 @@ def make_tree(graph: Graph, left: Ints, right: Ints) -> Tree:
     while done < nodes:
         more = np.empty(4 * len(scopes) + 1, np.int32)
         scopes, covered = np.concatenate([scopes, more]), np.concatenate([covered, more])
-        done = _find_scopes(states, uses, new_left, new_right, done, tally, covered, scope_start, scopes, sizes, work)
+        done = _find_scopes(
+            states, uses, new_left, new_right, done, tally, _Found(covered, scope_start, scopes, sizes, work)
+        )
     scopes = scopes[: scope_start[-1]].copy()
-    return Tree(
-        states,
-        graph.factor_count,
-        leaf_entries(graph),
-        new_left,
-        new_right,
-        parent,
-        component,
-        scope_start,
-        scopes,
-        sizes,
-        work,
-    )
+    links = new_left, new_right, parent, component
+    return Tree(states, graph.factor_count, leaf_entries(graph), *links, scope_start, scopes, sizes, work)
 
 
 @kernel
@@ -182,12 +180,18 @@ def _depth_first(
     parent[leaves - 1] = -1
 
 
+class _Found(NamedTuple):
+    covered: Ints
+    scope_start: Longs
+    scopes: Ints
+    sizes: Floats
+    work: Floats
+
+
 @kernel
-def _find_scopes(
-    states: Ints, uses: Longs, left: Ints, right: Ints, done: int, tally: Out[Ints], covered: Out[Ints],
-    scope_start: Out[Longs], scopes: Out[Ints], sizes: Out[Floats], work: Out[Floats],
-) -> int:  # fmt: skip
+def _find_scopes(states: Ints, uses: Longs, left: Ints, right: Ints, done: int, tally: Out[Ints], found: _Found) -> int:
     """A variable stays in a node's scope until the leaves below have `covered` all of its `uses`."""
+    covered, scope_start, scopes, sizes, work = found
     leaves = len(sizes) - len(left)
     for node in range(done, len(sizes)):
         if node >= leaves:

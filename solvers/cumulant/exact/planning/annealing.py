@@ -18,7 +18,8 @@ from cumulant.solving import costs
 from cumulant.solving.costs import CALL, DIRECT, MATRIX, PACKING, TRAFFIC
 from cumulant.solving.pausing import Pausing
 
-_WINDOW = 3000  # products annealed together
+_WINDOW = 3000  # products annealed together: more allows longer moves, and lengthens every scope's row of bits
+_LAST_BETA, _QUENCH = 20.0, 100.0  # where cooling ends, and where the last few sweeps only go downhill
 
 
 def effort(tree: Tree, sweeps: int) -> float:
@@ -27,25 +28,25 @@ def effort(tree: Tree, sweeps: int) -> float:
 
 
 def anneal(
-    graph: Graph, tree: Tree, sweeps: int, warmth: float, seed: int = 0, largest: float = math.inf,
+    graph: Graph, tree: Tree, sweeps: int, first_beta: float, seed: int = 0, largest: float = math.inf,
     matrices: bool = True, patient: Callable[[], bool] = lambda: True,
 ) -> Pausing[Tree]:  # fmt: skip
-    """Cool from the inverse temperature `warmth`: at 2 a tree melts, and at 8 it keeps its outline.
+    """Cool from the inverse temperature `first_beta`: at 2 a tree melts, and at 8 it keeps its outline.
 
     Tables of over `largest` entries count for more than they cost.
     """
     left, right = tree.left.copy(), tree.right.copy()
-    coldness = np.append(np.geomspace(warmth, 20, sweeps), np.full(sweeps // 16 + 3, 100.0))
+    betas = np.append(np.geomspace(first_beta, _LAST_BETA, sweeps), np.full(sweeps // 16 + 3, _QUENCH))
     work = 0.0
     for begin in range(0, len(tree.movable), _WINDOW):
         window = _Window(tree, tree.movable[begin : begin + _WINDOW])
         step = int(costs.STEP / (costs.ROTATION * len(window.products)))
-        for first in range(0, len(coldness), step):
+        for first in range(0, len(betas), step):
             _anneal(
-                window.children, window.bits, window.powers, window.sizes, window.work, coldness[first : first + step],
+                window.children, window.bits, window.powers, window.sizes, window.work, betas[first : first + step],
                 MATRIX if matrices else DIRECT, largest, (seed << 32) + first,
             )  # fmt: skip
-            work += costs.ANNEALING + len(coldness[first : first + step]) / step * costs.STEP
+            work += costs.ANNEALING + len(betas[first : first + step]) / step * costs.STEP
             if work >= costs.STEP:
                 work = 0.0
                 yield
@@ -100,10 +101,10 @@ def _pair_cost(work: float, traffic: float, matrix_cost: float) -> float:
 @kernel
 def _anneal(
     children: Out[LongRows], bits: Out[LongRows], powers: FloatRows, sizes: Out[Floats], work: Out[Floats],
-    coldness: Floats, matrix_cost: float, largest: float, seed: int,
+    betas: Floats, matrix_cost: float, largest: float, seed: int,
 ) -> None:  # fmt: skip
     state = u(seed) * u(0x9E3779B97F4A7C15) + u(1)
-    for beta in coldness:
+    for beta in betas:
         for top in range(len(work)):
             state = state * u(6364136223846793005) + u(1442695040888963407)
             side, branch = state >> u(63), (state >> u(62)) & u(1)

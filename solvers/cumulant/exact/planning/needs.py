@@ -55,9 +55,7 @@ def needs_of(graph: Graph, contraction: Contraction | None, allowance: Allowance
         return Needs(contraction.width, float(contraction.memory(allowance.threads)), seconds)
     if not graph.variable_count:
         return Needs(0, 0.0, 0.0)
-    component, distance = sweeps.search(graph, np.arange(graph.variable_count, dtype=np.int32))
-    order = np.argsort(component.astype(np.int64) * len(distance) + distance, kind="stable").astype(np.int32)
-    bits = sweeps.front_bits(graph, order)
+    bits = sweeps.front_bits(graph, sweeps.search(graph).order)
     entries = float(np.exp2(np.minimum(bits, 900)).sum())
     memory = 16 * 2.0 ** min(float(bits.max()), 900) + least_overhead_bytes(graph)
     return Needs(round(bits.max() / np.log2(graph.states).mean()) - 1, memory, entries * costs.USUAL_UNIT)

@@ -38,7 +38,7 @@ def greedy_steps(
         yield
         if (yield from greedy_steps(_ball(graph, first), max_bits)) is None:
             return None
-    order = yield from greedy.eliminate(graph, first, weights, jitter, size_share, max_bits, memory)
+    order = yield from greedy.eliminate(graph, first, greedy.Rule(weights, jitter, size_share, float(max_bits)), memory)
     # A marked variable goes early only where no other is narrow enough.
     return None if order is None or (last is not None and (last[order[:-1]] > last[order[1:]]).any()) else order
 
@@ -47,7 +47,7 @@ def _ball(graph: Graph, peeled: Ints) -> Graph:
     """The part of a graph nearest to one variable. If that is too wide, so is the graph."""
     core = np.ones(graph.variable_count, np.bool_)
     core[peeled] = False
-    _, distance = sweeps.search(graph, np.flatnonzero(core)[[core.sum() // 3]].astype(np.int32))
+    distance = sweeps.search(graph, np.flatnonzero(core)[[core.sum() // 3]]).distance
     inside = core & (distance >= 0)
     inside &= distance <= np.searchsorted(np.cumsum(np.bincount(distance[inside])), _SAMPLE)
     inside[np.flatnonzero(inside)[3 * _SAMPLE :]] = False

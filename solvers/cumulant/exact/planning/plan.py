@@ -10,7 +10,7 @@ from cumulant.exact.contraction.tree import Tree, make_tree
 from cumulant.exact.planning import annealing
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
+from cumulant.numerics.kernels import Bools, Floats, IntRows, Ints, Longs, Out, kernel
 from cumulant.solving.pausing import finish
 
 _SWEEPS = 30  # enough to gather small factors into matrices
@@ -81,13 +81,13 @@ class Plan:
         clique[clique < 0] = count
         by_size = np.argsort(np.minimum(4 * input_bits, 255).astype(np.uint8), kind="stable").astype(np.int32)
         start, members = ragged.group_by(clique[by_size], count + 1)
-        left, right = np.empty((2, factor_count + 2 * count), np.int32)
+        operands = np.empty((2, factor_count + 2 * count), np.int32)
         clique_bits = self.bits[rank] if held is None else np.where(held, 0.0, self.bits[rank])
         made = _pair(
             graph.scope_start, graph.scopes, input_bits, clique_bits, start, by_size[members], by_size,
-            np.arange(len(clique), dtype=np.int32), left, right,
+            np.arange(len(clique), dtype=np.int32), operands,
         )  # fmt: skip
-        return left[:made], right[:made]
+        return operands[0, :made], operands[1, :made]
 
 
 def make_plan(graph: Graph, order: Ints) -> Plan:
@@ -103,20 +103,17 @@ def make_plan(graph: Graph, order: Ints) -> Plan:
     separators, done = np.empty(0, np.int32), 0
     while done < count:
         separators = np.concatenate([separators, np.empty(2 * len(separators) + 8 * count, np.int32)])
-        done = _separate(
-            graph.scope_start, ranks, start[1:], factors, done, links[0], links[1], links[2],
-            parent, separator_start, separators,
-        )  # fmt: skip
+        done = _separate(graph.scope_start, ranks, start[1:], factors, done, links, parent, separator_start, separators)
     return Plan(graph, order, parent, home, separator_start, order[separators[: separator_start[-1]]])
 
 
 @kernel
 def _separate(
-    scope_start: Longs, ranks: Ints, start: Longs, factors: Ints, done: int, child: Out[Ints], sibling: Out[Ints],
-    seen: Out[Ints], parent: Out[Ints], separator_start: Out[Longs], separators: Out[Ints],
+    scope_start: Longs, ranks: Ints, start: Longs, factors: Ints, done: int, links: Out[IntRows],
+    parent: Out[Ints], separator_start: Out[Longs], separators: Out[Ints],
 ) -> int:  # fmt: skip
     """Fill in the cliques from `done` on, while there is room. Returns how many are then done."""
-    count = len(parent)
+    count, child, sibling, seen = len(parent), links[0], links[1], links[2]
     for clique in range(done, count):
         begin = end = separator_start[clique]
         if begin + count > len(separators):
@@ -152,11 +149,11 @@ def _separate(
 @kernel
 def _pair(
     scope_start: Longs, scopes: Ints, input_bits: Floats, clique_bits: Floats, start: Longs, inputs: Ints,
-    by_size: Ints, node: Out[Ints], left: Out[Ints], right: Out[Ints],
+    by_size: Ints, node: Out[Ints], operands: Out[IntRows],
 ) -> int:  # fmt: skip
     """`node` is the table that stands for each input, or -1 once the input is used."""
     factor_count, count = len(scope_start) - 1, len(clique_bits)
-    one, made = factor_count + count, 0
+    one, made, left, right = factor_count + count, 0, operands[0], operands[1]
     # A unary term joins a small factor, so that its variable is not carried along only to meet it.
     for factor in by_size:
         if factor < factor_count:

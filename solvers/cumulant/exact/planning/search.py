@@ -23,11 +23,16 @@ from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, pause_if_large, side_by_side
 
 _EFFORT_SHARE = 0.3  # of the cost of the best contraction so far
+_SLICING_SHARE = 0.02  # likewise, to repair the tree after each sliced variable
 _FIRST_SWEEPS = 40
+_FIRST_BETAS, _BETA_AFTER_SLICING = (8.0, 3.0, 2.0, 5.0, 2.5), 6.0  # lower explores further, and needs more sweeps
+# Doublings of the cost that more search could still undo. Higher gives up later on a tree that is out of reach.
+_FIRST_GAIN, _LATER_GAIN, _GAIN_LOST_A_ROUND = 30.0, 16.0, 1.4
+_LONG_ROUND = 3e6  # effort that is worth more threads, and a pause
 _LARGEST_TABLE = 2.0**27  # entries: a pass over a larger one would be too long a step
 _ROOMY = 2.0**26  # bytes: past this, computing a table again is about as cheap as touching new memory for it
 _REMEMBERED_NODES = 50_000
-_MOST_SLICES = 2.0**24
+_MOST_SLICES = 2.0**24  # each takes a run's fixed cost
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,27 +125,26 @@ def improve(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
         tree, cost = record.tree, goal.cost(record.tree)
         sweeps = _FIRST_SWEEPS << min(record.rounds, 7 + record.rounds // 4)
         effort = annealing.effort(tree, sweeps)
-        # How many doublings of the cost more search could still undo.
-        hope = 30.0 if not record.rounds else 16.0 - 1.4 * record.rounds
-        if record.spent + effort > _EFFORT_SHARE * cost or cost > goal.horizon * 2 ** max(hope, 1.0):
+        doublings = _LATER_GAIN - _GAIN_LOST_A_ROUND * record.rounds if record.rounds else _FIRST_GAIN
+        if record.spent + effort > _EFFORT_SHARE * cost or cost > goal.horizon * 2 ** max(doublings, 1.0):
             return
         if record.rounds == 1:
             for plan in orders.sweep_plans(graph, np.log2(cost) + 8):
                 record.offer_plan(plan, goal)
                 yield
-        chains = goal.threads if effort > 3e6 else 1
+        chains = goal.threads if effort > _LONG_ROUND else 1
         seeds = range(record.rounds * chains, (record.rounds + 1) * chains)
         for found in (yield from side_by_side([_chain(graph, record.tree, goal, sweeps, seed) for seed in seeds])):
             record.offer(found, goal)
         record.rounds, record.spent = record.rounds + 1, record.spent + effort
-        if effort > 3e6:
+        if effort > _LONG_ROUND:
             yield
 
 
 def _chain(graph: Graph, tree: Tree, goal: Goal, sweeps: int, seed: int) -> Pausing[Tree]:
-    warmth = (8.0, 3.0, 2.0, 5.0, 2.5)[seed % 5]
+    first_beta = _FIRST_BETAS[seed % len(_FIRST_BETAS)]
     largest = min(goal.largest, max(goal.cost(tree) / 200, 2.0**18))
-    return annealing.anneal(graph, tree, sweeps, warmth, seed, largest, goal.matrices, goal.patient)
+    return annealing.anneal(graph, tree, sweeps, first_beta, seed, largest, goal.matrices, goal.patient)
 
 
 def fit(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction]:
@@ -169,10 +173,12 @@ def fit(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction]:
         sliced += (variable,)
         part = next(slices(graph, sliced)).graph
         tree = make_tree(part, tree.left, tree.right)
-        sweeps = int(min(0.02 * min(cost, goal.horizon) / annealing.effort(tree, 1000) * 1000, 3000))
+        sweeps = int(min(_SLICING_SHARE * min(cost, goal.horizon) / annealing.effort(tree, 1000) * 1000, 3000))
         if sweeps > 20 and goal.patient():
             largest = min(size / 2, goal.largest)
-            cooled = yield from annealing.anneal(part, tree, sweeps, 6.0, len(sliced), largest, goal.matrices)
+            cooled = yield from annealing.anneal(
+                part, tree, sweeps, _BETA_AFTER_SLICING, len(sliced), largest, goal.matrices
+            )
             tree = min(tree, cooled, key=goal.cost)
     if best is not None:
         record.fitted[key] = best

@@ -12,7 +12,8 @@ from cumulant.solving.lbfgs import Work
 from cumulant.solving.options import Piece
 from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step
-from cumulant.structure.forests import greedy_forest, strengths
+from cumulant.structure.couplings import effective_couplings
+from cumulant.structure.forests import greedy_forest
 from cumulant.structure.subgraph import Layers, strongest
 
 _METHOD = "decomposition"
@@ -48,7 +49,7 @@ def choose(graph: Graph, width: int) -> Work[list[Piece]]:
     if (yield from _is_narrow(graph, width)):
         return [Piece(everything, 1.0)]
     chosen = yield from _bands(graph, width)
-    strength = strengths(graph) + 1e-6
+    strength = (yield from as_steps(effective_couplings(graph), _METHOD)) + 1e-6
     uses = np.bincount(np.concatenate([np.empty(0, int), *chosen]), minlength=graph.factor_count)
     while not uses.all():
         # The factors that are in no piece yet, and then the strongest.

@@ -21,6 +21,7 @@ from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.structure import forests, subgraph
+from cumulant.structure.couplings import effective_couplings
 from cumulant.structure.feasible import PENALTY
 
 _CONJUGATE_STEPS = 4  # an iteration, each going on from the last iteration's solution
@@ -73,7 +74,8 @@ def _widening(task: Task, naive: Fit) -> Iterator[Family | None]:
             with suppress(BudgetTooSmall):
                 yield from _family(task, naive, np.arange(graph.factor_count, dtype=np.int32), order, allowance.memory)
                 return
-    priority, widths = forests.strengths(graph) ** 2 + 1e-12, sorted({min(width, most) for width in _WIDTHS})
+    priority = (yield from effective_couplings(graph)) ** 2 + 1e-12
+    widths = sorted({min(width, most) for width in _WIDTHS})
 
     def affordable() -> float:
         entries = allowance.seconds_left() / costs.FITTED_SLOT  # leave time for a useful number of iterations

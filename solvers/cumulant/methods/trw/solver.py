@@ -16,7 +16,8 @@ from cumulant.propagation.engine import Engine
 from cumulant.propagation.iteration import Iteration
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task, lift
-from cumulant.structure.forests import Mixture, cover_rest, grow_mixture, strengths
+from cumulant.structure.couplings import effective_couplings
+from cumulant.structure.forests import Mixture, cover_rest, grow_mixture
 from cumulant.structure.locality import is_scattered, localise
 
 _METHOD = "trw"
@@ -60,8 +61,7 @@ class _Bounds:
         task.allowance.require(self.size, "the tree-reweighted bound")
 
     def own_mixture(self) -> Pausing[Mixture]:
-        demand = strengths(self.task.graph)
-        yield
+        demand = yield from effective_couplings(self.task.graph)
         random, complete = self.task.options.random(), self.task.certificate
         return (yield from grow_mixture(self.task.graph, demand, random, cost=self.cost, complete=complete))
 
