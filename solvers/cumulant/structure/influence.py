@@ -24,7 +24,7 @@ def strengths(graph: Graph) -> Pausing[Floats]:
     return np.tanh((yield from effective_couplings(graph))) ** 2
 
 
-def doubts(graph: Graph, marginals: Floats) -> Floats:
+def impurities(graph: Graph, marginals: Floats) -> Floats:
     """Gini impurity: how undecided each variable is, from 1 when it is uniform towards 0."""
     collision = ragged.reduce_rows(np.add, marginals**2, graph.state_start)
     return np.clip((1 - collision) / (1 - 1 / graph.states), 0.01, 1.0)

@@ -117,7 +117,7 @@ class Search:
             self._strengths = yield from influence.strengths(graph)
         uncertainty = np.ones(graph.variable_count)
         if recipe.uncertainty and self.marginals is not None:
-            uncertainty = influence.doubts(graph, self.marginals) ** recipe.uncertainty
+            uncertainty = influence.impurities(graph, self.marginals) ** recipe.uncertainty
         order: Ints | None = None
         room = influence.pair_room(graph)
         if recipe.order == "sweep":
