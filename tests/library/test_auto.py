@@ -78,7 +78,7 @@ def test_the_judge_trusts_an_estimate_only_if_samples_agree(bethe, estimate, bel
     judge.review(Step("directed", lower=10.0, beliefs=lambda: "directed"))
     judge.review(Step("bethe", estimate=bethe, converged=True, beliefs=lambda: "bethe"))
     last = judge.review(Step("directed", lower=10.0, estimate=10.5, standard_error=0.05))
-    assert (last.best_estimate, last.beliefs()) == (estimate, beliefs)
+    assert (last.best_estimate.value, last.beliefs()) == (estimate, beliefs)
 
 
 @pytest.mark.parametrize("deviation", [0, 0.1, 1, 30])
@@ -95,7 +95,7 @@ def test_a_certificate_that_does_not_fit_the_memory_says_so():
 def test_samples_of_a_frozen_q_give_way_to_those_of_a_better_one():
     judge = Judge()
     judge.review(Step("directed", lower=10.0, estimate=10.0, standard_error=0.0))
-    assert judge.review(Step("directed", lower=10.5, estimate=10.7, standard_error=0.1)).best_estimate == 10.7
+    assert judge.review(Step("directed", lower=10.5, estimate=10.7, standard_error=0.1)).best_estimate.value == 10.7
 
 
 def test_the_lower_side_finds_the_ordered_phase_that_bp_misses():

@@ -7,7 +7,7 @@ roughly where the truth is. Until there are some, each method is trusted as far 
 import math
 from dataclasses import replace
 
-from cumulant.solving.steps import Step
+from cumulant.solving.steps import Estimate, Step
 
 # The usual error of an estimate, as a share of the bracket's width: once its messages have settled, and before.
 _USUAL_ERROR = {"kikuchi": (0.02, 0.25), "bethe": (0.1, 0.2)}
@@ -32,7 +32,10 @@ class Judge:
         elif step.beliefs is not None and not _is_worse(step, self._latest.get(step.method)):
             self._latest[step.method] = step
         best = min(self._latest.values(), key=self._error, default=step)
-        return replace(step, beliefs=best.beliefs, best_estimate=self._value(best))
+        value = self._value(best)
+        return replace(
+            step, beliefs=best.beliefs, best_estimate=None if value is None else Estimate(value, None, best.method)
+        )
 
     def _inside(self, value: float) -> float:
         return min(max(value, self.lower), self.upper)

@@ -76,7 +76,7 @@ def _from_circuit(asked: Asked, graph: Graph, evidence: Floats | None, driver: D
         return None
     found, seconds = cases.fields(row), driver.elapsed()
     run = Run("exact", "exact", log_z, 0, None, True, seconds)
-    return InferResult(diagnostics=Diagnostics("exact", cases.outputs, seconds, [], [run]), **found)
+    return InferResult(diagnostics=Diagnostics("exact", cases.outputs, seconds, [], [run], {}, cases.sources), **found)
 
 
 def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, driver: Driver) -> InferResult:

@@ -28,6 +28,7 @@ class TracePoint:
     lower: float
     upper: float
     estimate: float | None
+    error: float | None = None
 
 
 @dataclass
@@ -38,5 +39,10 @@ class Diagnostics:
     seconds: float
     warnings: list[str]
     runs: list[Run]
+    errors: dict[str, float | None] = field(default_factory=dict)
+    """For each output that is neither exact nor a bracket: with 95% confidence none of its entries is off by more.
+    Null where nothing measured it."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The run that gave `estimate`, and the one behind each output."""
     rho: Floats | None = field(default=None, metadata={"omit_none": True})
     """The weights that `trw` used."""

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cumulant.model.graph import Beliefs
@@ -26,10 +26,15 @@ class Solution:
 
     bracket: Bracket = field(default_factory=Bracket)
     stop: Stop = "time"
-    beliefs: Callable[[], Beliefs] | None = None
+    believed: Step = field(default_factory=lambda: Step(""))  # the step whose beliefs are the best
+    estimate_source: str | None = None
     rounding: float = math.inf  # the width of the full sum that gave the beliefs, if one did
     certificates: dict[str, Callable[[], Certificate]] = field(default_factory=dict)  # by "lower" and "upper"
     extras: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def beliefs(self) -> Callable[[], Beliefs] | None:
+        return self.believed.beliefs
 
     @property
     def exact_beliefs(self) -> bool:
@@ -41,12 +46,14 @@ class Solution:
             self.certificates["lower" if step.lower > -math.inf else "upper"] = step.certificate
         # In this order a NaN wins, and the bracket refuses it.
         lower, upper = float(max(step.lower, old.lower)), float(min(step.upper, old.upper))
-        estimate = step.estimate if step.best_estimate is None else step.best_estimate
+        estimate, error, source = step.best_estimate or (step.estimate, step.error, step.method)
         if estimate is None or (old.exact and not step.exact):
-            estimate = old.estimate
-        self.bracket = Bracket(lower, upper, estimate, old.exact or step.exact)
+            estimate, error = old.estimate, old.error
+        else:
+            self.estimate_source = source
+        self.bracket = Bracket(lower, upper, estimate, old.exact or step.exact, error)
         if step.beliefs is not None and (step.exact or self.rounding == math.inf):
-            self.beliefs, self.rounding = step.beliefs, step.upper - step.lower if step.exact else math.inf
+            self.believed, self.rounding = step, step.upper - step.lower if step.exact else math.inf
         self.extras.update(step.extras)
 
 
@@ -59,6 +66,8 @@ class Driver:
         self.warnings: list[str] = []
         self.trace: list[TracePoint] = []
         self.stop: Stop = "exact"
+        self.errors: dict[str, float | None] = {}
+        self.sources: dict[str, str] = {}
         self.reserve = 0.0  # seconds kept back for writing the answer
         self._started = clock() - self.control.spent
         self._runs: dict[tuple[str, Gives], Run] = {}
@@ -86,7 +95,7 @@ class Driver:
         """
         seconds_left = self.seconds_left if allowance is None else allowance.seconds_left
         known = self.control.known if headline else Bracket()
-        solution = Solution(Bracket(known.lower, known.upper, known.estimate))
+        solution = Solution(replace(known, exact=False))
         before, usual = self.elapsed(), 0.0
         with closing(steps):
             step = Step("")
@@ -113,6 +122,8 @@ class Driver:
             self.warn(_TOO_COARSE)
         if headline or self.stop == "exact" or solution.stop == "cancelled":
             self.stop = solution.stop
+        if headline and solution.estimate_source:
+            self.sources["estimate"] = solution.estimate_source
         return solution
 
     def warn(self, warning: str) -> None:
@@ -122,7 +133,10 @@ class Driver:
     def diagnostics(self, exact_outputs: Sequence[str] = ()) -> Diagnostics:
         for run in self._runs.values():
             run.seconds = self._seconds[run.method]
-        return Diagnostics(self.stop, list(exact_outputs), self.elapsed(), self.warnings, list(self._runs.values()))
+        runs = list(self._runs.values())
+        return Diagnostics(
+            self.stop, list(exact_outputs), self.elapsed(), self.warnings, runs, self.errors, self.sources
+        )
 
     def _record(self, step: Step, seconds: float) -> None:
         self._seconds[step.method] += seconds
@@ -145,5 +159,5 @@ class Driver:
     def _report(self, now: float, bracket: Bracket) -> None:
         if len(self.trace) >= _TRACE_POINTS:
             del self.trace[1::2]
-        self.trace.append(TracePoint(now, bracket.lower, bracket.upper, bracket.estimate))
+        self.trace.append(TracePoint(now, bracket.lower, bracket.upper, bracket.estimate, bracket.error))
         self.control.on_progress(Progress(now, bracket))

@@ -1,16 +1,17 @@
 """A solver is a function from a `Task` to a generator of ever better `Step`s."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from cumulant.errors import BudgetTooSmall
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import Floats, clock
 from cumulant.solving.findings import Findings
 from cumulant.solving.options import Options
+from cumulant.solving.uncertainty import Samples
 
 Wants = Literal["log_z", "beliefs", "factor_beliefs"]  # each includes the one before
 
@@ -61,6 +62,12 @@ class Certificate:
     graphs: list[Graph]
 
 
+class Estimate(NamedTuple):
+    value: float
+    error: float | None
+    source: str
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """What a solver knows now. A bare `Step(method)` only lets the driver look at the clock: yield every 50 ms or so.
@@ -81,9 +88,14 @@ class Step:
     residual: float | None = None
     converged: bool = False  # with `exact`: everything that the task wants is done
     warnings: tuple[str, ...] = ()
-    extras: dict[str, Any] = field(default_factory=dict)  # "rho", "log_z_interval"
+    extras: dict[str, Any] = field(default_factory=dict)  # "rho", "log_z_interval", "log_weight"
+    error: float | None = None  # of `estimate`, as `uncertainty` defines one
+    belief_error: float | None = None  # of the worst of the variables' beliefs
+    perturbed: Callable[[], Iterable[Beliefs]] | None = None  # `beliefs`, each copy displaced by a standard error
+    samples: Callable[[], Samples] | None = None
     standard_error: float | None = None  # of an estimate from samples
-    best_estimate: float | None = None  # a portfolio's choice among its methods, where `estimate` is this one's own
+    best_estimate: Estimate | None = None  # a portfolio's choice among its methods, where `estimate` is this one's own
+    belief_source: str | None = None  # where a portfolio has chosen another method's beliefs
     seconds: float | None = None  # spent on this step, where that is not the time since the last one
 
     @property
@@ -107,13 +119,14 @@ class Reduction(Protocol):
 
 
 def lift(step: Step, reduction: Reduction) -> Step:
-    """A step on the reduced graph, as a step on the graph that it came from."""
-    beliefs = step.beliefs
+    """A step on the reduced graph, as a step on the graph that it came from. Its `samples` stay as they are."""
+    beliefs, perturbed = step.beliefs, step.perturbed
     return replace(
         step,
         lower=step.lower - reduction.margin(step.lower),
         upper=step.upper + reduction.margin(step.upper),
         beliefs=None if beliefs is None else lambda: reduction.lift_beliefs(beliefs()),
+        perturbed=None if perturbed is None else lambda: map(reduction.lift_beliefs, perturbed()),
     )
 
 

@@ -17,6 +17,7 @@ from cumulant.solving.bracket import Bracket
 _OUTPUTS = ("log_z", "log_evidence", "beliefs", "belief_arrays", "belief_bounds")
 _KNOWN = frozenset(_OUTPUTS)
 _LARGEST_MARGIN = 0.5  # past this, rounding could make the beliefs anything
+_BRACKET = 4  # numbers: lower, upper, estimate and error
 _NO_VARIABLES = np.empty(0, np.int32)
 
 
@@ -24,12 +25,21 @@ def can_answer(asked: Asked) -> bool:
     return asked.method.may_eliminate and asked.outputs <= _KNOWN
 
 
+def _columns(lower: Floats, upper: Floats, estimate: Floats) -> list[Floats]:
+    with np.errstate(invalid="ignore"):  # an impossible case
+        return [lower, upper, estimate, np.maximum(upper - estimate, estimate - lower)]
+
+
 class CompiledCases:
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
         self.outputs = [output for output in _OUTPUTS if output == "log_z" or output in asked.outputs]
-        self._brackets = 6 if "log_evidence" in asked.outputs else 3
+        self._brackets = 2 * _BRACKET if "log_evidence" in asked.outputs else _BRACKET
         self.width = self._brackets + asked.numbers
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return dict.fromkeys(["estimate", *self.outputs[self._brackets // _BRACKET :]], "exact")
 
     def answer(self, network: Network, evidence: FloatRows, threads: int = 1) -> FloatRows:
         """The third number of a row is log Z: -inf if the case is impossible, and NaN if it needs the general path."""
@@ -38,15 +48,15 @@ class CompiledCases:
         log_z, sizes, marginals = network.answer(evidence, needed, threads)
         margin = network.margin(np.where(log_z > -np.inf, log_z, 0.0), sizes)
         log_z[(margin > _LARGEST_MARGIN) & (log_z > -np.inf)] = np.nan
-        columns = [log_z - margin, log_z + margin, log_z]
+        columns = _columns(log_z - margin, log_z + margin, log_z)
         if "log_evidence" in asked.outputs:
             ratio, slack = log_z - network.log_z, margin + network.margin(np.array(network.log_z), np.zeros(1))
             most = sizes * (1 + EPSILON * (len(asked.model.graph.states) + 4))  # a probability is at most 1
-            columns += [ratio - slack, np.minimum(ratio + slack, most), np.minimum(ratio, most)]
+            columns += _columns(ratio - slack, np.minimum(ratio + slack, most), np.minimum(ratio, most))
         rows = np.empty((len(evidence), self.width))
         rows[:, : self._brackets].T[:] = columns
         marginals, place = marginals[:, asked.states], self._brackets
-        for output in self.outputs[self._brackets // 3 :]:
+        for output in self.outputs[self._brackets // _BRACKET :]:
             values = marginals
             if output == "belief_bounds":
                 decided = belief_bounds.decided_states(evidence > -np.inf, asked.model.graph.state_start)
@@ -63,7 +73,7 @@ class CompiledCases:
         found = asked.by_state(row[self._brackets : self._brackets + asked.state_count], bounds)
         found["log_z"] = Bracket(ends[0], ends[1], ends[2], exact=True)
         if "log_evidence" in asked.outputs:
-            found["log_evidence"] = Bracket(ends[3], ends[4], ends[5], exact=True)
+            found["log_evidence"] = Bracket(ends[4], ends[5], ends[6], exact=True)
         return found
 
     def template(self) -> dict[str, Any]:
@@ -76,6 +86,6 @@ class CompiledCases:
             if output in BY_STATE:
                 cell = GAP if output == "beliefs" else b"[%b,%b]" % (GAP, GAP)
                 return orjson.Fragment(table_template(asked.model.names, asked.variables, cell))
-            return {"lower": gap, "upper": gap, "estimate": gap, "exact": True}
+            return {"lower": gap, "upper": gap, "estimate": gap, "error": gap, "exact": True}
 
         return {output: written(output) for output in self.outputs}

@@ -111,4 +111,6 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
     def _row_diagnostics(self) -> Diagnostics:
         if self._seconds_each is None:
             self._seconds_each = float(f"{self._row_seconds / self._has_row.sum():.2g}")
-        return Diagnostics("exact", list(self._compiled.outputs), self._seconds_each, [], [])
+        return Diagnostics(
+            "exact", list(self._compiled.outputs), self._seconds_each, [], [], {}, self._compiled.sources
+        )
