@@ -65,7 +65,7 @@ MUTANTS = [
     Mutant("belief_bounds/boxes", "np.repeat(EPSILON", "np.repeat(0", "margins or brackets"),
     Mutant("operations/outputs/belief_bounds", "np.where(decided, 0.0, error)", "0.0", "exact"),
     Mutant("operations/outputs/belief_bounds", "slack = math.exp(", "slack = math.exp(0 * ", "margins or brackets"),
-    Mutant("operations/outputs/moments", "estimate - margin", "estimate", "exact"),
+    Mutant("operations/outputs/entropy", "estimate - margin", "estimate", "exact"),
     Mutant("duality/projection", "Bracket(value - margin, value + margin", "Bracket(value, value", "project"),
     Mutant("duality/conjugate", "margin = point.noise + 2 *", "margin = 0 *", "margins"),
     # Inside kernels, and in a constant that kernels of other files freeze
@@ -102,7 +102,7 @@ MUTANTS = [
         "brackets",
     ),
     Mutant("operations/outputs/log_evidence", "0) * weights.min()", "0) * weights.max()", "brackets"),
-    Mutant("operations/outputs/moments", "upper - beta * log_z.lower", "upper - beta * log_z.upper", "is_loose"),
+    Mutant("operations/outputs/entropy", "upper - beta * log_z.lower", "upper - beta * log_z.upper", "is_loose"),
     Mutant("operations/fit", ", means) - log_z_of", ", means * 0.999) - log_z_of", "fit"),
     Mutant("duality/dual", "return bool((direction", "return True or bool((direction", "separates"),
 ]

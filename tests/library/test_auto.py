@@ -7,7 +7,6 @@ import pytest
 import cumulant
 from cumulant import Budget, Control
 from cumulant.auto import portfolio
-from cumulant.auto.judge import Judge
 from cumulant.auto.race import Runner, race
 from cumulant.methods.directed.shortfall import shortfall
 from cumulant.solving.driver import Driver
@@ -71,16 +70,6 @@ def test_a_race_passes_on_a_fault_and_closes_the_other_solvers():
     assert closed == [True]
 
 
-@pytest.mark.parametrize(("bethe", "estimate", "beliefs"), [(10.6, 10.6, "bethe"), (13.0, 10.5, "directed")])
-def test_the_judge_trusts_an_estimate_only_if_samples_agree(bethe, estimate, beliefs):
-    judge = Judge()
-    judge.review(Step("mini_bucket", upper=14.0, beliefs=lambda: "mini_bucket"))
-    judge.review(Step("directed", lower=10.0, beliefs=lambda: "directed"))
-    judge.review(Step("bethe", estimate=bethe, converged=True, beliefs=lambda: "bethe"))
-    last = judge.review(Step("directed", lower=10.0, estimate=10.5, standard_error=0.05))
-    assert (last.best_estimate.value, last.beliefs()) == (estimate, beliefs)
-
-
 @pytest.mark.parametrize("deviation", [0, 0.1, 1, 30])
 def test_the_shortfall_of_normal_log_weights_is_half_their_variance(deviation):
     value, error = shortfall(np.random.default_rng(0).normal(5, deviation, 2000))
@@ -90,12 +79,6 @@ def test_the_shortfall_of_normal_log_weights_is_half_their_variance(deviation):
 def test_a_certificate_that_does_not_fit_the_memory_says_so():
     result = cumulant.infer(glass(40), outputs=["certificate"], budget=Budget(5, memory_mb=0.5))
     assert any("memory_mb" in warning for warning in result.diagnostics.warnings)
-
-
-def test_samples_of_a_frozen_q_give_way_to_those_of_a_better_one():
-    judge = Judge()
-    judge.review(Step("directed", lower=10.0, estimate=10.0, standard_error=0.0))
-    assert judge.review(Step("directed", lower=10.5, estimate=10.7, standard_error=0.1)).best_estimate.value == 10.7
 
 
 def test_the_lower_side_finds_the_ordered_phase_that_bp_misses():

@@ -6,6 +6,7 @@ import cumulant
 from cumulant.duality import statistics
 from cumulant.exact.circuit.covariance import Cost
 from cumulant.formats.document import to_dict
+from cumulant.operations.request.methods import METHODS
 from tests.enumeration import grid_edges, seeds
 from tests.families import entropy, random_family, spins, tied_magnet
 
@@ -71,10 +72,10 @@ def test_the_entropy_is_bracketed_without_exact_beliefs(seed):
     assert not bracket.exact and bracket.width < 1e-3
 
 
+@pytest.mark.skipif("monte_carlo" not in METHODS, reason="it needs the sampler")
 @pytest.mark.parametrize("seed", range(6))
 def test_a_covariance_that_does_not_fit_is_sampled_and_marked(seed, monkeypatch):
     monkeypatch.setattr(Cost, "fits", lambda *_: False)
-    monkeypatch.setattr("cumulant.duality.covariance._ENOUGH_SAMPLES", 100_000)
     listed = random_family(seed, strength=0.5, variables=4, zeros=0.04)
     answer = cumulant.infer(listed.model, outputs=["covariance"], budget=cumulant.Budget(seconds=100))
     truth = covariance(listed.p(), listed.statistics)

@@ -63,13 +63,14 @@ def report(answer: dict[str, Any], with_ending: bool = True, joint_axes: Sequenc
     joints = rest.pop("joints") if joint_axes else ()
     trace = rest.pop("trace", None)
     rest.pop("model", None)
-    values = [(_LABELS.get(name, name.replace("_", " ")), _value(value)) for name, value in rest.items()]
-    sections = [table(values)]
-    exact = diagnostics["exact_outputs"]
+    errors = diagnostics["errors"]
+    labels = (_LABELS.get(name, name.replace("_", " ")) for name in rest)
+    values = (_value(value) + (_error(errors[name]) if name in errors else "") for name, value in rest.items())
+    sections = [table(zip(labels, values, strict=True))]
     if beliefs or bounds:
-        sections.append(table(_belief_rows(beliefs, bounds, "beliefs" in exact)))
+        sections.append(table(_belief_rows(beliefs, bounds, _heading("beliefs", errors))))
     for axes, joint in zip(joint_axes, joints, strict=True):
-        sections.append(table(_joint_rows(axes, joint, "joints" in exact)))
+        sections.append(table(_joint_rows(axes, joint, _heading("joints", errors))))
     if trace:
         points = ((f"{point['seconds']:.3f}", _bracket(point | {"exact": False})) for point in trace)
         sections.append(table([("seconds", "log Z"), *points]))
@@ -104,7 +105,17 @@ def _bracket(bracket: dict[str, Any]) -> str:
     text = f"in {_interval(lower, upper, _DIGITS)} (proved)"
     if lower is not None and upper is not None:
         text += f", gap {upper - lower:.3g}"
-    return text if estimate is None else f"{text}, estimate {estimate:.{_DIGITS}g}"
+    return text if estimate is None else f"{text}, estimate {estimate:.{_DIGITS}g}{_error(bracket['error'])}"
+
+
+def _error(error: float | None) -> str:
+    if error is None:
+        return " (error unknown)"
+    return f" ± {decimal.Context(2, decimal.ROUND_CEILING).create_decimal(str(error)):g}"
+
+
+def _heading(output: str, errors: dict[str, float | None]) -> str:
+    return "estimate" + _error(errors[output]) if output in errors else "belief"
 
 
 def _interval(lower: float | None, upper: float | None, digits: int) -> str:
@@ -114,8 +125,8 @@ def _interval(lower: float | None, upper: float | None, digits: int) -> str:
     return f"[{low}, {high}]"
 
 
-def _belief_rows(beliefs: Any, bounds: Any, exact: bool) -> Iterable[list[str]]:
-    yield ["variable", "state", *["belief" if exact else "estimate", ""] * bool(beliefs), *["proved"] * bool(bounds)]
+def _belief_rows(beliefs: Any, bounds: Any, heading: str) -> Iterable[list[str]]:
+    yield ["variable", "state", *[heading, ""] * bool(beliefs), *["proved"] * bool(bounds)]
     for variable, states in (beliefs or bounds).items():
         for index, state in enumerate(states):
             row = ["" if index else variable, state]
@@ -127,8 +138,10 @@ def _belief_rows(beliefs: Any, bounds: Any, exact: bool) -> Iterable[list[str]]:
             yield row
 
 
-def _joint_rows(axes: Axes, joint: Any, exact: bool) -> Iterable[list[str]]:
-    yield [*axes, "belief" if exact else "estimate", ""]
+def _joint_rows(axes: Axes, joint: Any, heading: str) -> Iterable[list[str]]:
+    yield [*axes, heading, ""]
+    if joint is None:
+        return
     for _ in range(len(axes) - 1):
         joint = chain.from_iterable(joint)
     for states, belief in zip(product(*axes.values()), joint, strict=True):

@@ -29,6 +29,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "pieces": (list[Piece], "Tractable pieces that cover the model, with weights that sum to 1."),
     "i_bound": (int, "The most variables in a mini-bucket's message."),
     "regions": (list[list[str]], "Lists of variables' names. By default, the short cycles."),
+    "estimate_share": (float, "The share of the time that goes to estimates and beliefs. 0 asks for bounds alone."),
     "confidence": (float, "The probability with which `log_z_interval` holds."),
 }
 

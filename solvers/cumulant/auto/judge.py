@@ -1,17 +1,29 @@
 """Which method's estimate and beliefs to report: seldom those of the method with the best bound.
 
-A method whose value of log Z is nearer the truth is taken to have the better beliefs. Samples from the best q say
-roughly where the truth is. Until there are some, each method is trusted as far as it usually deserves.
+A measured error decides, and is widened where another measurement or the bracket contradicts it. Among methods that
+measure none, the one whose value of log Z seems nearest the truth is taken to have the best beliefs.
 """
 
 import math
+from contextlib import closing
 from dataclasses import replace
 
-from cumulant.solving.steps import Estimate, Step
+from cumulant.solving.steps import Estimate, Step, Steps
 
+# These rank the methods that measure no error, and are never reported.
 # The usual error of an estimate, as a share of the bracket's width: once its messages have settled, and before.
 _USUAL_ERROR = {"kikuchi": (0.02, 0.25), "bethe": (0.1, 0.2)}
-_TRUTH = 0.3  # where it usually lies in the bracket
+_OTHERS_ERROR = (0.08, 0.08)
+_USUAL_TRUTH = 0.3  # where it lies in the bracket
+_SETTLED_RESIDUAL = 1e-3
+_USELESS_BELIEF_ERROR = 0.3  # from which a measured belief is no better than an unmeasured one
+_VAST = 1e300
+
+
+def judged(steps: Steps) -> Steps:
+    judge = Judge()
+    with closing(steps):
+        yield from map(judge.review, steps)
 
 
 class Judge:
@@ -19,62 +31,73 @@ class Judge:
 
     def __init__(self) -> None:
         self.lower, self.upper = -math.inf, math.inf
-        self._latest: dict[str, Step] = {}
-        self._sampled: tuple[float, float] | None = None  # a value and its error
+        self._estimates: dict[str, Step] = {}
+        self._beliefs: dict[str, Step] = {}
 
     def review(self, step: Step) -> Step:
         self.lower, self.upper = max(self.lower, step.lower), min(self.upper, step.upper)
         if step.exact or not step.has_news:
             return step
-        if step.standard_error is not None and step.estimate is not None:
-            if step.lower >= self.lower:  # they are from the best q
-                self._sampled = self._inside(step.estimate), step.standard_error
-        elif step.beliefs is not None and not _is_worse(step, self._latest.get(step.method)):
-            self._latest[step.method] = step
-        best = min(self._latest.values(), key=self._error, default=step)
-        value = self._value(best)
+        if step.estimate is not None and not _has_restarted(step, self._estimates.get(step.method), "error"):
+            self._estimates[step.method] = replace(step, beliefs=None, perturbed=None, samples=None, certificate=None)
+        if step.beliefs is not None and not _has_restarted(step, self._beliefs.get(step.method), "belief_error"):
+            self._beliefs[step.method] = step
+        estimate = self._best_estimate()
+        best = min(self._beliefs.values(), key=lambda each: self._rank(each, estimate), default=step)
         return replace(
-            step, beliefs=best.beliefs, best_estimate=None if value is None else Estimate(value, None, best.method)
-        )
+            step, best_estimate=estimate, beliefs=best.beliefs, belief_error=best.belief_error,
+            perturbed=best.perturbed, belief_source=best.method, samples=None,
+        )  # fmt: skip
+
+    def _best_estimate(self) -> Estimate | None:
+        values = [(step.estimate, step) for step in self._estimates.values() if step.estimate is not None]
+        measured = [self._checked(value, step.error, step.method) for value, step in values if step.error is not None]
+        if measured:
+            (error, value, source), *others = sorted(measured)
+            distances = [abs(value - other) for own, other, _ in others if abs(value - other) > error + own]
+            return Estimate(value, max([error, *distances]), source)
+        if not values:
+            return None
+        value, step = min(values, key=lambda each: self._guessed_error(each[1], None))
+        return Estimate(value, None, step.method)
+
+    def _checked(self, value: float, error: float, source: str) -> tuple[float, float, str]:
+        """An interval that misses the bracket has shown that it is off by at least the distance."""
+        distance = abs(value - self._inside(value))
+        return error if distance <= error else error + distance, self._inside(value), source
 
     def _inside(self, value: float) -> float:
         return min(max(value, self.lower), self.upper)
 
-    def _value(self, best: Step) -> float | None:
-        if self._sampled is not None:
-            agrees = best.estimate is not None and _has_settled(best) and not self._disagreement(best.estimate)
-            return best.estimate if agrees else self._sampled[0]
-        if best.estimate is not None:
-            return best.estimate
-        if math.isfinite(self.upper - self.lower):
-            return self.lower + _TRUTH * (self.upper - self.lower)
-        return next((bound for bound in (self.lower, self.upper) if math.isfinite(bound)), None)
+    def _rank(self, step: Step, estimate: Estimate | None) -> tuple[float, float]:
+        measured = math.inf if step.belief_error is None else step.belief_error
+        return min(measured, _USELESS_BELIEF_ERROR), self._guessed_error(step, estimate)
 
-    def _error(self, step: Step) -> float:
-        width = min(self.upper - self.lower, 1e300)
+    def _guessed_error(self, step: Step, best: Estimate | None) -> float:
+        """Of the step's value of log Z."""
+        width = min(self.upper - self.lower, _VAST)
+        truth, known = self.lower + _USUAL_TRUTH * width, None
+        if best is not None and best.error is not None:
+            truth, known = best.value, best.error
         if step.estimate is None:
-            truth = self.lower + _TRUTH * width if self._sampled is None else self._inside(self._sampled[0])
             error = truth - step.lower if step.lower > -math.inf else step.upper - truth
-            return error if math.isfinite(error) else 1e300
-        usual = _USUAL_ERROR.get(step.method, _USUAL_ERROR["bethe"])[not _has_settled(step)]
-        if self._sampled is None:
+            return error if math.isfinite(error) else _VAST
+        usual = _USUAL_ERROR.get(step.method, _OTHERS_ERROR)[not _has_settled(step)]
+        if known is None:
             return abs(step.estimate - self._inside(step.estimate)) + usual * width
-        value, error = self._sampled
-        return self._disagreement(step.estimate) + 3 * usual * (self._inside(value) - self.lower + error)
-
-    def _disagreement(self, estimate: float) -> float:
-        """With the samples. They show nothing of the weight that q misses, so they tend to fall short."""
-        assert self._sampled is not None
-        value, error = self._inside(self._sampled[0]), self._sampled[1]
-        return max(self._inside(value - error) - estimate, estimate - self._inside(value + 4 * error), 0.0)
+        return max(abs(step.estimate - truth) - known, 0.0) + usual * min(width, (truth - self.lower) / _USUAL_TRUTH)
 
 
-def _is_worse(step: Step, earlier: Step | None) -> bool:
-    """Whether a method has started again, and is not yet back where it was."""
-    if earlier is None or step.estimate is not None:
-        return earlier is not None and earlier.converged and not step.converged
-    return step.lower < earlier.lower or step.upper > earlier.upper
+def _has_restarted(step: Step, earlier: Step | None, error: str) -> bool:
+    """Whether a method has begun again, and is not yet back where it was."""
+    if earlier is None:
+        return False
+    if step.estimate is None:
+        return step.lower < earlier.lower or step.upper > earlier.upper
+    if step.iterations < earlier.iterations and (old := getattr(earlier, error)) is not None:
+        return getattr(step, error) is None or getattr(step, error) > old
+    return earlier.converged and not step.converged
 
 
 def _has_settled(step: Step) -> bool:
-    return step.converged or (step.residual is not None and step.residual < 1e-3)
+    return step.converged or (step.residual is not None and step.residual < _SETTLED_RESIDUAL)

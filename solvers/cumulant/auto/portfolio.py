@@ -6,20 +6,22 @@ from contextlib import closing
 from dataclasses import replace
 
 from cumulant.auto import warm_up
-from cumulant.auto.judge import Judge
 from cumulant.auto.lane import run_lane
 from cumulant.auto.race import Runner, race
 from cumulant.auto.specialists import SPECIALISTS
 from cumulant.numerics.kernels import clock
 from cumulant.solving.diagnostics import Gives
 from cumulant.solving.extremes import extremes
-from cumulant.solving.steps import Allowance, Steps, Task, within
+from cumulant.solving.steps import Allowance, Step, Steps, Task, lifted, within
+from cumulant.structure.symmetries import find_symmetry
 
 _LOWER_MEMORY, _ESTIMATE_MEMORY = 0.35, 0.1  # shares; the upper bound has the rest
-_ESTIMATE_TIME = 0.15  # beside the two bounds' shares, which sum to 1
-_LEAST_SHARE = 0.25  # of a thread that both bounds need: the slower side may be building something better
+_LEAST_SHARE = 0.25  # of the bounds' time: the slower side may be building something better
+_PRECISE = 1e-3  # an error below which more time does more for the bounds
+_PRECISE_SHARE = 0.05  # of the time, that the estimates then keep
+_MOST_ESTIMATE_SHARE = 0.8  # the estimates start from the lower bound's q
 _HEAD_START = 5  # warm-ups by which the bounds lead the estimates: more gives a first bracket sooner
-_FEWEST_WARM_UPS = 20  # in a budget of fewer, the warm-up is all the message passing that there is time for
+_FEWEST_WARM_UPS = 10  # in a budget of fewer, the warm-up is all the message passing that there is time for
 
 
 class _Side:
@@ -51,14 +53,19 @@ class _Side:
 
 def solve(task: Task) -> Steps:
     """If a certificate is wanted, only the methods that give one take part."""
-    judge, findings = Judge(), task.findings
-    if not task.certificate:
-        yield judge.review(extremes(task.graph))
-    for stage in (_side_by_side, _in_turn)[: 1 if task.certificate else 2]:
-        with closing(stage(task)) as steps:
-            for step in steps:
-                findings.lower, findings.upper = max(findings.lower, step.lower), min(findings.upper, step.upper)
-                yield judge.review(step)
+    if task.certificate:
+        yield from _Lanes(task).steps()
+        return
+    yield extremes(task.graph)
+    if (pinned := find_symmetry(task.graph)) is None:
+        yield from _Lanes(task).steps()
+    else:
+        yield from lifted(_Lanes(replace(task, graph=pinned.graph)).steps(), pinned)
+
+
+def is_precise(step: Step, task: Task) -> bool:
+    errors = [step.error] if task.wants == "log_z" else [step.error, step.belief_error]
+    return all(error is not None and error < _PRECISE for error in errors)
 
 
 def lane(gives: Gives, task: Task, warns: bool = False) -> Steps:
@@ -67,35 +74,61 @@ def lane(gives: Gives, task: Task, warns: bool = False) -> Steps:
             yield replace(step, lower=-math.inf) if task.certificate and gives == "estimate" else step
 
 
-def _side_by_side(task: Task) -> Steps:
-    """Each with a share of the memory. It ends early if that share is what holds the upper bound back."""
-    whole, below, above, began = task.allowance, _Side(), _Side(), clock()
+class _Lanes:
+    def __init__(self, task: Task) -> None:
+        self._task, whole = task, task.allowance
+        self._below, self._above = _Side(), _Side()
+        has_time = _FEWEST_WARM_UPS * warm_up.seconds(task) < whole.seconds_left()
+        self._estimate_share = min(task.options.estimate_share, _MOST_ESTIMATE_SHARE) * has_time
+        self._estimate_threads = max(round(self._estimate_share * whole.threads), 1)
+        self._bound_threads = max(whole.threads - self._estimate_threads * (self._estimate_share > 0), 1)
+        self._bound_memory = 1 - _ESTIMATE_MEMORY * (self._estimate_share > 0)
 
-    def seconds_left() -> float:
-        """Solvers time their passes by this, so it must not follow their changing shares of a single thread."""
-        return whole.seconds_left() * (1.0 if whole.threads > 1 else 0.5)
+    def steps(self) -> Steps:
+        """The two sides share the memory, and if that is what holds the upper one back, they take it in turn."""
+        task, began, threads = self._task, clock(), self._bound_threads
+        below, above = self._below, self._above
+        lower = Runner(lane("lower", self._given(_LOWER_MEMORY, threads // 2)), lambda: below.share(above))
+        upper_task = self._given(self._bound_memory - _LOWER_MEMORY, threads - threads // 2)
+        upper = Runner(lane("upper", upper_task), lambda: above.share(below))
+        estimating = lane("estimate", self._given(_ESTIMATE_MEMORY, self._estimate_threads))
+        estimates = Runner(estimating, self._estimates_beside_bounds, is_kept=True, has_ended=not self._estimate_share)
+        estimates.service = _HEAD_START * warm_up.seconds(task) / max(self._estimate_share, _PRECISE_SHARE)
 
-    def runner(gives: Gives, memory: float, threads: int, share: Callable[[], float]) -> Runner:
-        allowance = Allowance(memory * whole.memory, max(threads, 1), seconds_left)
-        return Runner(lane(gives, replace(task, allowance=allowance)), share)
+        def wants_more_memory() -> bool:
+            is_early = task.allowance.seconds_left() > 2 * (clock() - began)
+            return upper.has_ended and below.has_bound and is_early and not task.certificate
 
-    has_estimates = _FEWEST_WARM_UPS * warm_up.seconds(task) < whole.seconds_left()
-    upper_memory = 1 - _LOWER_MEMORY - _ESTIMATE_MEMORY * has_estimates
-    runners = [
-        runner("lower", _LOWER_MEMORY, whole.threads // 2, lambda: below.share(above)),
-        runner("upper", upper_memory, whole.threads - whole.threads // 2, lambda: above.share(below)),
-    ]
-    if has_estimates:
-        runners.append(runner("estimate", _ESTIMATE_MEMORY, 1, lambda: _ESTIMATE_TIME))
-        runners[-1].service = _HEAD_START * warm_up.seconds(task) / _ESTIMATE_TIME
-    with closing(race(runners, whole.threads)) as steps:
-        for step in steps:
-            below.note(step.lower)
-            above.note(-step.upper)
-            yield step
-            rest_is_done = all(each.has_ended for each in runners[1:]) and not task.certificate
-            if rest_is_done and whole.seconds_left() > 2 * (clock() - began) and below.has_bound:
-                return
+        with closing(estimating):
+            yield from self._race([lower, upper, estimates], wants_more_memory)
+            if not task.certificate:
+                in_turn, estimates.service = Runner(_in_turn(self._given(self._bound_memory, threads)), lambda: 1), 0.0
+                yield from self._race([in_turn, estimates], lambda: False)
+
+    def _estimates_beside_bounds(self) -> float:
+        return self._estimate_share / (1 - self._estimate_share)
+
+    def _given(self, memory: float, threads: int) -> Task:
+        whole = self._task.allowance
+
+        def seconds_left() -> float:
+            """Solvers time their passes by this, so it must not follow their changing shares of a single thread."""
+            return whole.seconds_left() * (1.0 if whole.threads > 1 else 0.5)
+
+        return replace(self._task, allowance=Allowance(memory * whole.memory, max(threads, 1), seconds_left))
+
+    def _race(self, runners: list[Runner], should_end: Callable[[], bool]) -> Steps:
+        task, findings = self._task, self._task.findings
+        with closing(race([each for each in runners if not each.has_ended], task.allowance.threads)) as steps:
+            for step in steps:
+                self._below.note(step.lower)
+                self._above.note(-step.upper)
+                findings.lower, findings.upper = max(findings.lower, step.lower), min(findings.upper, step.upper)
+                if is_precise(step, task):
+                    self._estimate_share = min(self._estimate_share, _PRECISE_SHARE)
+                yield step
+                if should_end():
+                    return
 
 
 def _in_turn(task: Task) -> Steps:

@@ -16,6 +16,7 @@ _POLL = 0.02
 class Runner:
     steps: Steps
     share: Callable[[], float]
+    is_kept: bool = False  # left open at the end, to go on in another race
     has_ended: bool = False
     service: float = 0.0  # its seconds, each divided by its share at the time
 
@@ -78,4 +79,5 @@ def race(runners: Sequence[Runner], threads: int) -> Steps:
         for worker in workers:
             worker.join()
         for runner in runners:
-            runner.steps.close()
+            if not runner.is_kept:
+                runner.steps.close()

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cumulant.auto.judge import judged
 from cumulant.errors import BudgetTooSmall
 from cumulant.exact.solver import Prepared, prepare
 from cumulant.model.conditioning import condition
@@ -27,6 +28,10 @@ _OVERTIME = 3  # times the patience, that an opening may take to get both sides
 
 
 def solve(task: Task) -> Steps:
+    return judged(_steps(task))
+
+
+def _steps(task: Task) -> Steps:
     if task.certificate:  # it must be about the graph as it is
         yield from _portfolio(task)
         return
@@ -54,7 +59,13 @@ def _specialists(task: Task) -> Steps:
             yield step
             if step.exact and step.converged:
                 return
+            if step.exact or portfolio.is_precise(step, task):
+                task = _with_estimate_share(task, 1.0 if step.exact else 0.0)
     yield from _portfolio(task)
+
+
+def _with_estimate_share(task: Task, share: float) -> Task:
+    return replace(task, options=replace(task.options, estimate_share=share))
 
 
 class _Attempt:
@@ -72,7 +83,9 @@ class _Attempt:
             return
         # Barren variables can go only when no belief is wanted, and no table need be kept.
         if task.wants != "log_z" and (not task.graph.is_pairwise or task.graph.has_zeros or _is_near(prepared)):
-            yield from self._sum((yield from self._prepare(replace(task, wants="log_z"), _SEARCH_SHARE / 2)))
+            alone = yield from self._prepare(replace(task, wants="log_z"), _SEARCH_SHARE / 2)
+            if (yield from self._sum(alone)):
+                task = _with_estimate_share(task, 1.0)  # only the beliefs are left to find
         rest = prepared.simplified
         with suppress(BudgetTooSmall):
             rest = yield from prepared.shrink(_SHRINKING_SHARE * task.allowance.seconds_left())
@@ -128,7 +141,8 @@ class _Attempt:
         def unfinished() -> bool:
             return not (has_lower and has_upper) and clock() < latest
 
-        apart = replace(self._task, shared={})  # what it finds in a hurry would be a poor start
+        # What it finds in a hurry would be a poor start, so it shares nothing.
+        apart = _with_estimate_share(replace(self._task, shared={}), 0.0)
         for step in within(max(seconds, self._patience / 2), _portfolio, apart, unfinished):
             if step.method != "extremes":
                 has_lower, has_upper = has_lower or step.lower > -math.inf, has_upper or step.upper < math.inf

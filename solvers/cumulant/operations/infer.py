@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from importlib import import_module
 
 import numpy as np
 
@@ -15,19 +15,21 @@ from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats, Ints
 from cumulant.operations.batches import compiled_cases
 from cumulant.operations.outputs import belief_bounds
-from cumulant.operations.outputs.asked import BY_STATE, Asked, InferResult, Output, wants_of
+from cumulant.operations.outputs.asked import BY_STATE, FROM_SAMPLES, Asked, InferResult, Output, wants_of
 from cumulant.operations.outputs.certificate import certificate
-from cumulant.operations.outputs.joints import joints as joint_tables
+from cumulant.operations.outputs.distribution import Distribution, Found
 from cumulant.operations.outputs.log_evidence import log_evidence, model_log_z, remembered_log_z
+from cumulant.operations.outputs.reliability import report
 from cumulant.operations.outputs.results import factor_tables
 from cumulant.operations.request.methods import MethodSpec
-from cumulant.operations.request.question import Solved, solve_question, tempered
+from cumulant.operations.request.question import solve_question, tempered
 from cumulant.operations.request.side_questions import has_time, side_driver
 from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics, Run
 from cumulant.solving.driver import Driver
+from cumulant.solving.uncertainty import deviation
 
 __all__ = ["InferResult", "Output", "answer", "infer"]
 
@@ -36,6 +38,16 @@ _FINISHING_SECONDS = {
     "certificate": 6 * costs.NUMPY_ENTRY,
     "means": 3 * costs.SWEPT_ENTRY,
     "entropy": 3 * costs.SWEPT_ENTRY,
+}
+_COUNTING_WEIGHT = 0.2  # the time for turning samples into an output, beside 1 for drawing them
+# The outputs that follow from the solved question, and their functions. Those of the moments load SciPy.
+_LATER = {
+    "means": "moments.means",
+    "log_weight_mean": "moments.log_weight_mean",
+    "joints": "joints.joints",
+    "log_weight_variance": "moments.log_weight_variance",
+    "covariance": "moments.covariance",
+    "entropy": "entropy.entropy",
 }
 
 
@@ -81,55 +93,63 @@ def _from_circuit(asked: Asked, graph: Graph, evidence: Floats | None, driver: D
 
 def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, driver: Driver) -> InferResult:
     """One question to `graph`, the model at `beta`, by the method that was asked for."""
-    outputs, method = asked.outputs, asked.method
+    outputs, method, memory = asked.outputs, asked.method, driver.allowance().memory
+    driver.allowance().require(*_working_memory(asked))
     shares = _Shares(asked, beta, evidence, driver)
     solved = solve_question(
-        graph, evidence, method, wants_of(outputs), driver, share=shares.take("log_z"),
+        graph, evidence, method, wants_of(outputs, graph, memory), driver, share=shares.take("log_z"),
         certificate="certificate" in outputs, needed=_needed(asked),
     )  # fmt: skip
-    solution = solved.solution
+    solution, distribution = solved.solution, Distribution(asked, graph, beta, evidence, solved)
+    share = shares.take("samples")
+    if share and not solution.exact_beliefs and not (solution.bracket.exact and "joints" not in outputs):
+        distribution.prefer(distribution.sampled(driver, share))
 
-    found: dict[str, Any] = {}
-    if outputs & BY_STATE:
-        found |= _by_state(asked, solved, driver, shares.take("belief_bounds"))
+    found = _by_state(distribution, driver, shares.take("belief_bounds")) if outputs & BY_STATE else {}
     if "factor_beliefs" in outputs:
-        assert solved.beliefs.factors is not None
-        found["factor_beliefs"] = factor_tables(graph, solved.beliefs.factors)
-    exact_outputs = ["log_z"] * solution.bracket.exact + [*found] * solution.exact_beliefs
-    if "joints" in outputs:
-        found["joints"], exact = joint_tables(asked, evidence, solved, side_driver(driver, shares.take("joints")))
-        exact_outputs += ["joints"] * exact
+        entries = distribution.from_beliefs(lambda beliefs: beliefs.factors)
+        found["factor_beliefs"] = entries._replace(value=factor_tables(graph, entries.value))
+    for output in _LATER:
+        if output in outputs:
+            side = side_driver(driver, shares.take(output))
+            module, _, name = _LATER[output].partition(".")
+            found[output] = getattr(import_module(f"cumulant.operations.outputs.{module}"), name)(distribution, side)
+            driver.warnings += [warning for warning in side.warnings if warning not in driver.warnings]
     if "log_evidence" in outputs:
         ratio = Bracket(0.0, 0.0, 0.0, exact=True)
         if evidence is not None:
             total = model_log_z(asked.model, graph, beta, driver, shares.take("model_log_z"))
             side = side_driver(driver, shares.take("log_evidence"), driver.budget.gap)
             ratio = log_evidence(graph, evidence, solution.bracket, total, side)
-        found["log_evidence"] = ratio
-        exact_outputs += ["log_evidence"] * ratio.exact
-    for output in ("means", "covariance", "entropy"):
-        if output in outputs:
-            from cumulant.operations.outputs.moments import moment  # it loads SciPy
-
-            side = side_driver(driver, shares.take(output))
-            found[output], exact = moment(output, asked.model, graph, evidence, solved, side)
-            exact_outputs += [output] * exact
-            driver.warnings += side.warnings
+        found["log_evidence"] = Found(ratio, None, ratio.exact)
+    report(found, driver, warns=method.name == "auto")
+    fields = {output: each.value for output, each in found.items()}
     if "certificate" in outputs:
-        found["certificate"] = certificate(solved)
+        fields["certificate"] = certificate(solved)
     if "trace" in outputs:
-        found["trace"] = driver.trace
+        fields["trace"] = driver.trace
     if method.name in ("auto", "mean_field") and solution.bracket.lower == -math.inf:
         undecided = "No possible state was found in the time, and none was ruled out: Z may be 0."
         cause = undecided if solved.conditioned.graph.has_zeros else "The run ended before it had a lower bound."
         driver.warn(f"{cause} Raise the budget.")
 
+    exact_outputs = ["log_z"] * solution.bracket.exact + [output for output, each in found.items() if each.exact]
     diagnostics = driver.diagnostics(exact_outputs)
     if driver.control.cancelled() and outputs - {*exact_outputs, "trace", "certificate"}:
         diagnostics.stop = "cancelled"
     if method.name == "trw" and "rho" in solution.extras:
         diagnostics.rho = method.posted_rho(solution.extras["rho"], solved.conditioned)
-    return InferResult(solution.bracket, diagnostics, log_z_interval=solution.extras.get("log_z_interval"), **found)
+    return InferResult(solution.bracket, diagnostics, log_z_interval=solution.extras.get("log_z_interval"), **fields)
+
+
+def _working_memory(asked: Asked) -> tuple[float, str]:
+    """What the most demanding of the moments takes, so that it is refused before any time is spent."""
+    if not (moments := asked.outputs & {"means", "covariance", "entropy"}):
+        return 0.0, ""
+    from cumulant.duality.statistics import BYTES_PER_SLOT
+
+    squares = slots.statistic_count(asked.model) ** 2 * ("covariance" in moments)
+    return BYTES_PER_SLOT * slots.count(asked.model.graph) + 32 * squares, f"the output {min(moments)}"
 
 
 def _needed(asked: Asked) -> Ints | None:
@@ -146,8 +166,13 @@ class _Shares:
     """Divides the time between the parts of an answer. What one does not use goes to those after it."""
 
     def __init__(self, asked: Asked, beta: float, evidence: Floats | None, driver: Driver) -> None:
+        graph, memory = asked.model.graph, driver.allowance().memory
         self._weights = {"log_z": 1.0} | dict.fromkeys(asked.outputs & {"belief_bounds", "joints"}, 0.5)
-        self._weights |= dict.fromkeys(asked.outputs & {"covariance", "entropy"}, 1.0)
+        self._weights |= dict.fromkeys(asked.outputs & {"covariance", "entropy", "log_weight_variance"}, 1.0)
+        if "log_weight_mean" in asked.outputs and wants_of(asked.outputs, graph, memory) != "factor_beliefs":
+            self._weights["log_weight_mean"] = 1.0
+        if asked.method.name == "auto" and asked.outputs & FROM_SAMPLES:  # one run serves them all, and they only count
+            self._weights |= dict.fromkeys(asked.outputs & FROM_SAMPLES, _COUNTING_WEIGHT) | {"samples": 1.0}
         if "log_evidence" in asked.outputs and evidence is not None:
             self._weights["log_evidence"] = 0.2
             if remembered_log_z(asked.model, beta, driver.seconds_left() / 2, driver.budget.gap) is None:
@@ -159,20 +184,20 @@ class _Shares:
         return weight and weight / (weight + sum(self._weights.values()))
 
 
-def _by_state(asked: Asked, solved: Solved, driver: Driver, share: float) -> dict[str, Any]:
-    conditioned, log_z = solved.conditioned, solved.solution.bracket
-    marginals = solved.beliefs.variables[asked.states]
-    if "belief_bounds" not in asked.outputs:
-        return asked.by_state(marginals, None)
-    if solved.solution.exact_beliefs:
+def _by_state(distribution: Distribution, driver: Driver, share: float) -> dict[str, Found]:
+    asked, solved = distribution.asked, distribution.solved
+    conditioned, log_z, bounds = solved.conditioned, solved.solution.bracket, None
+    found = distribution.from_beliefs(lambda beliefs: beliefs.variables[asked.states])
+    if "belief_bounds" in asked.outputs and found.exact:
         decided = belief_bounds.decided_states(conditioned.alive, conditioned.source.state_start)[asked.states]
-        return asked.by_state(
-            marginals,
-            belief_bounds.around_exact(marginals, belief_bounds.exact_error(solved.solution.rounding), decided),
-        )
-    side = side_driver(driver, share)
-    side.reserve = min(asked.writing_seconds, side.budget.seconds / 2)  # for moving the beliefs
-    narrowed = asked.variables if has_time(driver, conditioned.graph) else np.empty(0, np.int32)
-    bounds = belief_bounds.local_bounds(conditioned, narrowed, log_z, side)[asked.states]
-    driver.warnings += side.warnings
-    return asked.by_state(belief_bounds.moved_inside(marginals, bounds, asked.counts), bounds)
+        bounds = belief_bounds.around_exact(found.value, belief_bounds.exact_error(solved.solution.rounding), decided)
+    elif "belief_bounds" in asked.outputs:
+        side = side_driver(driver, share)
+        side.reserve = min(asked.writing_seconds, side.budget.seconds / 2)  # for moving the beliefs
+        narrowed = asked.variables if has_time(driver, conditioned.graph) else np.empty(0, np.int32)
+        bounds = belief_bounds.local_bounds(conditioned, narrowed, log_z, side)[asked.states]
+        driver.warnings += side.warnings
+        found = found._replace(value=belief_bounds.moved_inside(found.value, bounds, asked.counts))
+        if asked.method.name == "auto" and (reach := deviation(found.value[:, None], bounds)) < (found.error or 0.5):
+            found = found._replace(error=reach)
+    return {output: found._replace(value=value) for output, value in asked.by_state(found.value, bounds).items()}

@@ -1,5 +1,6 @@
 """What an exact run would cost."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,7 +39,7 @@ def plan(
 ) -> PlanResult:
     """Plan `infer` with the method `exact` and the same fields. `seconds` includes the planning, as the run would."""
     driver = Driver(budget, control)
-    wants = wants_of(checked_outputs(outputs))
+    wants = wants_of(checked_outputs(outputs), model.graph, math.inf)
     allowance = replace(
         driver.allowance(), seconds_left=lambda: 0.0 if driver.interruption() else driver.seconds_left()
     )

@@ -32,6 +32,7 @@ class Options:
     i_bound: int | None = None
     regions: Sequence[Ints] | None = None  # variables
     confidence: float = 0.95
+    estimate_share: float = 0.4  # of `auto`'s time: more gives better beliefs, and a wider bracket
 
     def random(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)

@@ -93,7 +93,6 @@ class Step:
     belief_error: float | None = None  # of the worst of the variables' beliefs
     perturbed: Callable[[], Iterable[Beliefs]] | None = None  # `beliefs`, each copy displaced by a standard error
     samples: Callable[[], Samples] | None = None
-    standard_error: float | None = None  # of an estimate from samples
     best_estimate: Estimate | None = None  # a portfolio's choice among its methods, where `estimate` is this one's own
     belief_source: str | None = None  # where a portfolio has chosen another method's beliefs
     seconds: float | None = None  # spent on this step, where that is not the time since the last one

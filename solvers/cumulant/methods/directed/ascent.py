@@ -113,9 +113,9 @@ class Ascent:
         count = int(min(max(seconds, 0) / costs.GATHERED_ENTRY, (allowance.memory - network.memory) / 40) / slots)
         if count >= 64 and graph.magnitude < 1e9:
             logs = yield from as_steps(network.log_weights(min(count, 4096), self.random), METHOD)
-            missing, error = shortfall(logs)
+            missing, _ = shortfall(logs)
             lower = self.best.lower
-            yield Step(METHOD, lower, estimate=lower + missing, standard_error=error, iterations=self.passes)
+            yield Step(METHOD, lower, estimate=lower + missing, iterations=self.passes)
 
     def _seconds(self, recipe: Recipe, size: float) -> float:
         return size * self.seconds_an_entry * (len(recipe.stages) + 3)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cumulant.errors import InvalidRequest, TooLarge
 from cumulant.limits import MAX_ANSWER_NUMBERS, MAX_ARITY
 from cumulant.model import fields, slots
+from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats, Ints
@@ -24,12 +25,14 @@ from cumulant.solving.steps import Wants
 
 Output = Literal[
     "log_z", "beliefs", "belief_arrays", "factor_beliefs", "belief_bounds", "joints", "log_evidence", "means",
-    "covariance", "entropy", "certificate", "trace",
+    "covariance", "entropy", "log_weight_mean", "log_weight_variance", "certificate", "trace",
 ]  # fmt: skip
 _OUTPUTS = get_args(Output)
 BY_STATE = frozenset({"beliefs", "belief_arrays", "belief_bounds"})
+FROM_SAMPLES = frozenset({"joints", "covariance", "log_weight_variance"})  # where no exact sum fits
 
 _MOST_JOINTS = 10_000
+_BYTES_PER_FACTOR_BELIEF = 100  # with the copies that the methods keep
 
 
 @dataclass
@@ -44,11 +47,15 @@ class InferResult:
     factor_beliefs: Tables | None = optional()
     belief_bounds: Mapping[str, Mapping[str, Sequence[float]]] | None = optional()
     """Proved `[lower, upper]` for each state."""
-    joints: list[NDArray[np.float64]] | None = optional()
+    joints: list[NDArray[np.float64] | None] | None = optional()
     log_evidence: Bracket | None = optional()
     means: Floats | None = optional()
     covariance: FloatRows | None = optional()
     entropy: Bracket | None = optional()
+    log_weight_mean: float | None = optional()
+    """Of the model's own log-weight, before `beta` and without likelihoods: minus the energy."""
+    log_weight_variance: float | None = optional()
+    """Times `beta` squared, it is the heat capacity."""
     certificate: dict[str, Any] | None = optional()
     log_z_interval: dict[str, float] | None = optional()
     trace: list[TracePoint] | None = optional()
@@ -116,10 +123,11 @@ class Asked:
         return count
 
 
-def wants_of(outputs: set[str]) -> Wants:
-    if outputs & {"factor_beliefs", "means", "entropy"}:
+def wants_of(outputs: set[str], graph: Graph, memory: float) -> Wants:
+    has_room = _BYTES_PER_FACTOR_BELIEF * graph.entry_start[-1] < memory  # or else the mean comes from samples
+    if outputs & {"factor_beliefs", "means", "entropy"} or ("log_weight_mean" in outputs and has_room):
         return "factor_beliefs"
-    return "beliefs" if outputs & {*BY_STATE, "joints", "covariance"} else "log_z"
+    return "beliefs" if outputs & {*BY_STATE, *FROM_SAMPLES, "log_weight_mean"} else "log_z"
 
 
 def checked_outputs(outputs: Any) -> set[str]:

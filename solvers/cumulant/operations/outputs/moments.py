@@ -1,105 +1,121 @@
-"""The outputs `means`, `covariance` and `entropy`."""
+"""The means and covariance of the statistics, and the mean and variance of the log-weight."""
 
-import math
-from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from cumulant.duality import statistics
-from cumulant.duality.covariance import Estimator
+from cumulant.duality.covariance import exact_covariance
 from cumulant.duality.dual import Family
 from cumulant.model import slots
-from cumulant.model.conditioning import condition
-from cumulant.model.graph import Graph
-from cumulant.model.model import Model
-from cumulant.numerics import ragged, rounding
-from cumulant.numerics.kernels import FloatRows, Floats
-from cumulant.operations.request.methods import Method
-from cumulant.operations.request.question import Solved, solve_question
+from cumulant.model.conditioning import Conditioned, condition
+from cumulant.model.graph import Beliefs, Graph
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows
+from cumulant.operations.outputs.distribution import SAMPLER, Distribution, Found
 from cumulant.operations.request.side_questions import has_time
-from cumulant.solving.bracket import Bracket
+from cumulant.solving import costs
 from cumulant.solving.driver import Driver
+from cumulant.solving.steps import Steps
+from cumulant.solving.uncertainty import Moments
+
+_SAMPLING_SHARE = 0.7  # of the time; the rest turns the samples into the output
+_FEWEST_SAMPLES = 64
 
 
-def moment(
-    output: str, model: Model, graph: Graph, observed: Floats | None, solved: Solved, driver: Driver
-) -> tuple[Any, bool]:
-    """One of the three outputs, and whether it is exact. `graph` and `observed` are what `solved` is about."""
-    squares = slots.statistic_count(model) ** 2 * (output == "covariance")
-    driver.allowance().require(statistics.BYTES_PER_SLOT * slots.count(graph) + 32 * squares, f"the output {output}")
-    if output == "means":
-        return statistics.means(model, solved.beliefs), solved.solution.exact_beliefs
-    if output == "covariance":
-        return _covariance(model, graph, observed, solved, driver)
-    entropy = _entropy(model, graph, observed, solved, driver)
-    return entropy, entropy.exact
+def means(distribution: Distribution, driver: Driver) -> Found:
+    return distribution.from_beliefs(partial(statistics.means, distribution.asked.model), is_probability=False)
 
 
-def _covariance(
-    model: Model, graph: Graph, observed: Floats | None, solved: Solved, driver: Driver
-) -> tuple[FloatRows | None, bool]:
-    allowance = driver.allowance()
-    conditioned = condition(graph, observed, keep_idle=True, memory=allowance.memory)
-    marginals = solved.beliefs.variables[conditioned.source_states()]
-    estimator = Estimator(Family.of(model, conditioned), marginals, allowance)
-    driver.solve(estimator.steps(), allowance, headline=False)
-    if estimator.result is None:
-        driver.warn("The run ended before there was a covariance. Raise the budget.")
-        return None, False
-    if not estimator.exact:
-        driver.warn(
-            f"The covariance is estimated from {estimator.samples:,} Gibbs samples, which can miss states that strong "
-            "interactions or zeros cut off."
-        )
-    return estimator.result(), estimator.exact
+def covariance(distribution: Distribution, driver: Driver) -> Found:
+    model, graph = distribution.asked.model, distribution.graph
+    if _may_be_narrow(distribution, driver):
+        conditioned = condition(graph, distribution.evidence, keep_idle=True, memory=driver.allowance().memory)
+        if (exact := _exactly(conditioned.graph, Family.of(model, conditioned).matrix, driver)) is not None:
+            return Found(exact, "exact", exact=True)
+    distribution.sampled(driver, _SAMPLING_SHARE)
+    matrix, terms = statistics.matrix(model), graph.variable_count + graph.factor_count
+
+    def of_samples(rows: IntRows, weights: Floats) -> FloatRows:
+        taken = slots.taken(graph, rows).T.ravel()
+        shape, starts = (len(rows), matrix.shape[0]), np.arange(0, taken.size + 1, terms)
+        values = (sparse.csr_array((np.ones(taken.size), taken, starts), shape) @ matrix).toarray()
+        values -= weights @ values
+        values *= np.sqrt(weights)[:, None]
+        return values.T @ values
+
+    count = matrix.shape[1]
+    most = _affordable(costs.BLAS_PRODUCT * count**2 + costs.NUMPY_ENTRY * terms, 40 * (terms + count), driver)
+    return distribution.from_samples(of_samples, most)
 
 
-def _entropy(model: Model, graph: Graph, observed: Floats | None, solved: Solved, driver: Driver) -> Bracket:
-    """H = log Z − E[log w]. Without exact beliefs, Rényi's entropies of orders 1 ± δ bracket it."""
-    auto, first = Method("auto", model), solved.solution
-    # A named method bounds one side at most.
-    if not first.exact_beliefs and not math.isfinite(first.bracket.width) and has_time(driver, graph):
-        solved = solve_question(graph, observed, auto, "factor_beliefs", driver, share=0.4, headline=False)
-        solved = replace(solved, warn=lambda _: None)  # its beliefs are not the answer's
-    log_z, beliefs = solved.solution.bracket, solved.beliefs
+def log_weight_mean(distribution: Distribution, driver: Driver) -> Found:
+    """Of the model as it was posted, so it is the derivative of log Z by `beta`."""
+    posted = distribution.asked.model.graph
+    if distribution.solved.wants != "factor_beliefs":
+        return _sampled_moment(distribution, driver, is_variance=False)
+    logs = np.nan_to_num(slots.logs(posted), neginf=0.0)
+    return distribution.from_beliefs(lambda beliefs: posted.constant + expectation(logs, beliefs), is_probability=False)
+
+
+def log_weight_variance(distribution: Distribution, driver: Driver) -> Found:
+    """The second derivative of log Z by `beta`."""
+    if _may_be_narrow(distribution, driver):
+        logs, conditioned = _posted_logs(distribution, driver.allowance().memory)
+        if (exact := _exactly(conditioned.graph, sparse.csr_array(logs[:, None]), driver)) is not None:
+            return Found(max(float(exact[0, 0]), 0.0), "exact", exact=True)
+    return _sampled_moment(distribution, driver, is_variance=True)
+
+
+def expectation(values: Floats, beliefs: Beliefs) -> float:
+    """Of a number for each slot."""
     assert beliefs.factors is not None
-    shares, logs, start = (
-        np.concatenate([beliefs.variables, beliefs.factors]),
-        slots.logs(graph),
-        slots.table_start(graph),
-    )
-    logs[: len(graph.unary)] += 0.0 if observed is None else observed
-    logs[(shares == 0) | (logs == -np.inf)] = 0
-    table_means = ragged.reduce_rows(np.add, shares * logs, start)
-    deviations = logs - np.repeat(table_means, np.diff(start))
-    most = float(np.log(solved.conditioned.graph.states).sum()) * (1 + 64 * rounding.EPSILON)
-    estimate = None if log_z.estimate is None else log_z.estimate - graph.constant - float(table_means.sum())
+    unary, entries = np.split(values, [len(beliefs.variables)])
+    return float(unary @ beliefs.variables + entries @ beliefs.factors)
 
-    if solved.solution.exact_beliefs and estimate is not None:
-        # A belief is a ratio of two sums, each as accurate as Z.
-        margin = log_z.width + math.expm1(solved.solution.rounding) * float(shares @ np.abs(deviations))
-        margin += (
-            (64 + np.diff(start).max(initial=0)) * rounding.EPSILON * (shares @ np.abs(logs) + abs(graph.constant))
-        )
-        return Bracket(max(float(estimate - margin), 0.0), min(float(estimate + margin), most), estimate, exact=True)
-    if not math.isfinite(log_z.width):
-        return Bracket(0.0, most, estimate)
 
-    # A wider δ costs about δ Var[log w] / 2, and a narrower one the bracket's width over δ.
-    variance = float(shares @ np.minimum(np.abs(deviations), 1e100) ** 2) + 1e-9
-    delta = 2.0 ** round(math.log2(min(max(math.sqrt(log_z.width / variance), 1e-6), 1.0)))
+def _posted_logs(distribution: Distribution, memory: float) -> tuple[Floats, Conditioned]:
+    """The question's graph, and for each of its slots the model's own log-weight."""
+    conditioned = condition(distribution.graph, distribution.evidence, memory=memory)
+    posted = condition(distribution.asked.model.graph, np.where(conditioned.alive, 0.0, -np.inf), memory=memory)
+    return np.nan_to_num(slots.logs(posted.graph), neginf=0.0), conditioned
 
-    def renyi_limit(beta: float, share: float) -> float:
-        """|1 − β| times the entropy of order β is ±(Φ(β) − β Φ(1)). This bounds the bracketed term from above."""
-        if not has_time(driver, graph):
-            return math.inf
-        powered = (
-            None if observed is None else np.multiply(observed, beta, out=observed.copy(), where=observed > -np.inf)
-        )
-        other = solve_question(graph.tempered(beta), powered, auto, "log_z", driver, share=share, headline=False)
-        upper = other.solution.bracket.upper
-        return upper - beta * log_z.lower + 4 * rounding.EPSILON * (abs(upper) + abs(log_z.lower))
 
-    upper, lower = renyi_limit(1 - delta, 0.5) / delta, -renyi_limit(1 + delta, 1.0) / delta
-    return Bracket(max(lower, 0.0), min(upper, most), estimate)
+def _sampled_moment(distribution: Distribution, driver: Driver, is_variance: bool) -> Found:
+    sampled, beta, evidence = distribution.sampled(driver, _SAMPLING_SHARE), distribution.beta, distribution.evidence
+    moments: Moments | None = None if sampled is None else sampled.solution.extras.get("log_weight")
+    has_likelihoods = evidence is not None and evidence[evidence > -np.inf].any()
+    if moments is not None and beta and not has_likelihoods:  # the sampler saw far more states than it kept
+        value, error, scale = (*moments[2:], beta**2) if is_variance else (*moments[:2], beta)
+        return Found(value / scale, SAMPLER, error=None if error is None else error / abs(scale))
+    posted = distribution.asked.model.graph
+
+    def of_samples(rows: IntRows, weights: Floats) -> float:
+        logs = posted.log_weights(rows)
+        return float(weights @ (logs - weights @ logs) ** 2 if is_variance else weights @ logs)
+
+    terms = posted.variable_count + len(posted.scopes)
+    return distribution.from_samples(of_samples, _affordable(2 * costs.GATHERED_ENTRY * terms, 32 * terms, driver))
+
+
+def _may_be_narrow(distribution: Distribution, driver: Driver) -> bool:
+    solved = distribution.solved
+    is_known_wide = distribution.asked.method.may_eliminate and not solved.solution.bracket.exact
+    fits = statistics.BYTES_PER_SLOT * slots.count(distribution.graph) < driver.allowance().memory
+    return not is_known_wide and fits and has_time(driver, distribution.graph, once=True)
+
+
+def _exactly(graph: Graph, matrix: sparse.csr_array, driver: Driver) -> FloatRows | None:
+    results = []
+
+    def steps() -> Steps:
+        results.append((yield from exact_covariance(graph, matrix, driver.allowance())))
+
+    driver.solve(steps(), headline=False)
+    return results[0] if results else None
+
+
+def _affordable(seconds: float, size: float, driver: Driver) -> int:
+    """How many samples of this cost can be read twice: for the value, and for its error."""
+    in_time = driver.seconds_left() / (2 * seconds + 1e-9)
+    return int(max(min(in_time, driver.allowance().memory / 2 / (size + 1)), _FEWEST_SAMPLES))

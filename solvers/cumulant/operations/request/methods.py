@@ -27,7 +27,9 @@ class Entry(NamedTuple):
 
 _ITERATIVE = ("max_iterations", "tolerance", "damping", "seed")
 METHODS = {
-    "auto": Entry("auto.solver", "The tightest bracket and best beliefs that fit the budget.", ("seed",)),
+    "auto": Entry(
+        "auto.solver", "The tightest bracket and best beliefs that fit the budget.", ("seed", "estimate_share")
+    ),
     "exact": Entry("exact.solver", "The exact value, or `budget_too_small` with what it would need.", ("seed",)),
     "mean_field": Entry(
         "methods.mean_field.solver",
@@ -66,6 +68,7 @@ COUNTS = {
 _REALS = {
     "tolerance": (lambda value: 0 <= value < math.inf, "at least 0"),
     "damping": (lambda value: 0 <= value < 1, "at least 0 and below 1"),
+    "estimate_share": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "confidence": (lambda value: 0 < value < 1, "between 0 and 1"),
 }
 
@@ -88,6 +91,10 @@ class Method:
     @property
     def may_eliminate(self) -> bool:
         return self.name in ("auto", "exact")
+
+    @property
+    def seed(self) -> int:
+        return self._values.get("seed", 0)
 
     @property
     def solver(self) -> Solver:
