@@ -1,6 +1,8 @@
 """Whether requests keep to their budgets over HTTP, alone and several at once, and how soon each operation cancels.
 
-python -m benchmarks.budgets [--seconds 1] [--memory-mb 128]
+python -m benchmarks.budgets [--seconds 1] [--memory-mb 128] [--shapes [NAME ...]] [--only WORD ...]
+
+`--shapes` crosses every operation and output with models that are narrow but long, or dense.
 
 A row is marked where a request ran past its seconds by over 5% and 0.2 s, or past its memory, or a cancel took 1 s.
 """
@@ -12,13 +14,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import httpx
 import numpy as np
+import orjson
 
 from benchmarks.generated import grid_edges
 from benchmarks.serving import Server, serving
+from cumulant.operations.infer import Output
 from tests.service.helpers import chain, ising, job_when, on_every_operation, store, submit
 
 
@@ -26,6 +30,51 @@ def spin_glass(side: int) -> dict[str, Any]:
     random = np.random.default_rng(side)
     edges = grid_edges(side, side, random)
     return ising(side * side, edges, random.uniform(-1, 1, len(edges)))
+
+
+def spins(count: int, edges: np.ndarray) -> dict[str, Any]:
+    couplings = np.random.default_rng(0).uniform(-1, 1, len(edges)) / np.sqrt(max(len(edges) / count, 1))
+    return ising(count, edges, couplings)
+
+
+def path_edges(count: int) -> np.ndarray:
+    return np.column_stack([np.arange(count - 1), np.arange(1, count)])
+
+
+def many_states(length: int = 10_000, states: int = 50) -> dict[str, Any]:
+    random = np.random.default_rng(0)
+    tables = {"unary": random.normal(size=(length, states)), "pairwise": random.normal(size=(states, states))}
+    return {"kind": "pairwise", "scale": "log", "edges": path_edges(length), **tables}
+
+
+SHAPES = {
+    "chain": lambda: spins(1_000_000, path_edges(1_000_000)),
+    "star": lambda: spins(1_000_000, path_edges(1_000_000) * [0, 1]),
+    "pairs": lambda: spins(200_000, np.arange(200_000).reshape(-1, 2)),
+    "dense": lambda: spins(3000, np.column_stack(np.triu_indices(3000, 1))),
+    "states": many_states,
+}
+
+
+def questions(model: dict[str, Any]) -> dict[str, tuple[str, dict[str, Any]]]:
+    """The path and fields of each operation and output, by title."""
+    is_ising, count = model["kind"] == "ising", len(model.get("fields", model.get("unary")))
+    names = list(map(str, range(count)))
+    statistics = count + len(model["edges"]) if is_ising else model["unary"].size + model["pairwise"].size
+    family = ising(count, [], []) if is_ising else {"kind": "pairwise", "scale": "log", "unary": 0 * model["unary"]}
+    outputs = {output: {"outputs": [output]} for output in get_args(Output)}
+    outputs["joints"]["joints"] = [[names[0], names[-1]]]
+    outputs["log_evidence"]["evidence"] = {"0": "1"}
+    return {output: ("/v1/infer", fields) for output, fields in outputs.items()} | {
+        "batch": ("/v1/infer/batch", {"cases": [{"beta": 0.8}, {"evidence": {"0": "1"}}], "query": ["1"]}),
+        "plan": ("/v1/plan", {}),
+        "map": ("/v1/map", {}),
+        "marginal map": ("/v1/map", {"query": names[::2]}),
+        "sample": ("/v1/sample", {"count": 2}),
+        "conjugate": ("/v1/conjugate", {"means": np.zeros(statistics)}),
+        "project": ("/v1/project", {"family": family}),
+        "fit": ("/v1/fit", {"data": {"variables": names, "rows": np.eye(2, count, dtype=int)}, "l2": 0.1}),
+    }
 
 
 def upload(client: httpx.Client, model: dict[str, Any]) -> str:
@@ -46,9 +95,10 @@ def peaks_mb(server: Server, reset: bool = False) -> dict[int, float]:
 
 def timed_post(client: httpx.Client, path: str, body: dict[str, Any] | None = None) -> tuple[str, float]:
     """How it ended, and when."""
+    content = None if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
     began = time.perf_counter()
-    response = client.post(path, json=body)
-    seconds, answer = time.perf_counter() - began, response.json()
+    response = client.post(path, content=content)
+    seconds, answer = time.perf_counter() - began, orjson.loads(response.content)
     return answer.get("code") or answer.get("status") or answer["diagnostics"]["stop"], seconds
 
 
@@ -83,9 +133,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--memory-mb", type=float, default=128)
+    parser.add_argument("--shapes", nargs="*", choices=SHAPES)
+    parser.add_argument("--only", nargs="*", help="titles of questions")
     options = parser.parse_args()
     budget = {"budget": {"seconds": options.seconds, "memory_mb": options.memory_mb}}
     with serving() as server, server.client() as client:
+        if options.shapes is not None:
+            for shape in options.shapes or SHAPES:
+                model = {"model_id": upload(client, document := SHAPES[shape]())}
+                for title, (path, body) in questions(document).items():
+                    if not options.only or title in options.only:
+                        alone(server, client, f"{shape} {title}", path, model | body | budget)
+            return
         for side in (300, 40):
             model = {"model_id": upload(client, glass := spin_glass(side))}
             bodies = on_every_operation(glass)

@@ -16,7 +16,7 @@ import httpx
 import numpy as np
 
 from benchmarks.serving import Postgres, Server, serving
-from cumulant_service.process import machine
+from cumulant.solving import machine
 from tests.service.helpers import bounded, chain, endless, store, submit
 
 

@@ -24,13 +24,13 @@ from cumulant.methods.bethe import solver as bethe
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import in_parallel
 from cumulant.propagation.choice import make_engine
-from cumulant.solving.budget import usable_cores
+from cumulant.solving import machine
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance, Task
 
 RESIDUAL = 1e-4
-THREADS = usable_cores()
+THREADS = machine.cores()
 SPIN_PRODUCT = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
 

@@ -32,7 +32,7 @@ class ZeroProbability(CumulantError):
     code = "zero_probability"
 
     def __init__(self, detail: str = "", **extra: Any) -> None:
-        default = "No joint state with positive weight agrees with the evidence. Check it against the model's zeros."
+        default = "No joint state has positive weight. Check any evidence against the model's zeros."
         super().__init__(detail or default, **extra)
 
 

@@ -228,5 +228,5 @@ def test_bad_uai_evidence(text):
 def test_uai_results():
     assert uai_writing.pr_result(2 * np.log(10).item()) == b"PR\n2.0\n"
     assert uai_writing.mar_result([np.array([0.25, 0.75]), np.array([1.0])]) == b"MAR\n2 2 0.25 0.75 1 1\n"
-    assert uai_writing.map_result([0, 2]) == b"MAP\n2 0 2\n"
+    assert uai_writing.map_result([0, 2]) == b"MPE\n2 0 2\n"
     assert uai_writing.map_result([0, 2], [5, 3]) == b"MMAP\n2 5 0 3 2\n"

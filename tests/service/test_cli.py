@@ -20,6 +20,7 @@ from benchmarks.serving import free_port
 from cumulant_service.cli import app, display
 from cumulant_service.cli.spreadsheets import read_cases
 from tests.library.test_formats import GARDEN, MODELS
+from tests.library.test_saved_files import FILES
 
 WET = GARDEN[..., 2]
 
@@ -91,7 +92,7 @@ def test_uai_layouts(where):
     words = run(f"infer garden.uai --uai MAR {where}").stdout.split()
     assert words[:3] == ["MAR", "4", "3"] and list(map(float, words[3:7])) == pytest.approx([0.3, 0.45, 0.25, 2])
     best = " ".join(map(str, np.unravel_index(GARDEN.argmax(), GARDEN.shape)))
-    assert run(f"map garden.bif --uai {where}").stdout == f"MAP\n4 {best}\n"
+    assert run(f"map garden.bif --uai {where}").stdout == f"MPE\n4 {best}\n"
     assert run(f"map garden.bif --uai -q season {where}").stdout == "MMAP\n1 0 1\n"
 
 
@@ -123,8 +124,7 @@ def test_states_that_a_spreadsheet_has_retyped(tmp_path):
     (tmp_path / "cases.csv").write_text("dose;ou\u0300\n0,50;I\u0302le\n1.00E+03;TRUE\n")
     assert read_cases(tmp_path / "cases.csv", names).rows.tolist() == [[0, 0], [2, 1]]
     (tmp_path / "cases.csv").write_text("dose;où\n1,000;Île\n")
-    with pytest.raises(cumulant.InvalidRequest, match="no state '1,000'"):
-        read_cases(tmp_path / "cases.csv", names)
+    assert "no state '1,000'" in read_cases(tmp_path / "cases.csv", names).faults[0]
 
 
 def test_a_joint_belief_is_a_table():
@@ -143,16 +143,55 @@ def test_a_batch_writes_no_formula_and_survives_an_impossible_case(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("season,grass\nspring,wet\nwinter,wet\n", "line 3, column 'season': there is no state 'winter'"),
+        ("season,grass\nwinter,wet\n", "line 2, column 'season': there is no state 'winter'"),
         ("season,gras\nspring,wet\n", "line 1, column 2 (--ignore skips a column): the model has no variable 'gras'"),
         ("season,grass\nspring\n", "line 2: 1 cells, but the header has 2"),
         ("season,season\nspring,spring\n", "line 1: there are two columns for 'season'"),
+        ('season,grass\nspring,wet\n"spring,wet\nsummer,dry\n', "line 3: a quote is not closed"),
         ("spring,wet\n", "line 1: expected a header"),
     ],
 )
 def test_a_bad_csv_is_refused_at_its_line(text, message, tmp_path):
     (tmp_path / "cases.csv").write_text(text)
     assert message in run(f"batch garden.bif {tmp_path}/cases.csv", code=2).stderr
+
+
+def test_a_bad_cell_fails_only_its_row(tmp_path, where):
+    (tmp_path / "cases.csv").write_text("id,season,grass\n,,\na,winter,wet\nb,,wet\nc,spring,wet,very\n")
+    done = run(line := f"batch garden.bif {tmp_path}/cases.csv -q rain {where}")
+    found = [(row["id"], row["status"]) for row in csv.DictReader(io.StringIO(done.stdout))]
+    assert found == [("a", "invalid_request"), ("b", "exact"), ("c", "invalid_request")]
+    assert "line 3, column 'season': there is no state 'winter'" in done.stderr and "line 5: 4 cells" in done.stderr
+    assert "line 3, column 'season'" in answer(line)["results"][0]["problem"]["detail"]
+    assert "line 3" in run(f"fit garden.bif {tmp_path}/cases.csv", code=2).stderr
+
+
+def test_a_files_warnings_reach_the_json(where):
+    (warning,) = answer(f"infer {FILES}/pgmpy_order.uai --format uai-standard {where}")["diagnostics"]["warnings"]
+    assert "do not sum to 1" in warning
+
+
+def test_other_encodings(tmp_path, server):
+    assert "`encoding`" in run(f"show {FILES}/latin1_comment.net", code=2).stderr
+    assert "low, high" in run(f"show {FILES}/latin1_comment.net --encoding latin-1").stdout
+    run(f"upload {FILES}/latin1_comment.net --encoding latin-1 --url {server.url}")
+    (tmp_path / "cases.csv").write_text("id,rain\nmarée,no\n", "utf-16")
+    assert "--csv-encoding" in run(f"batch garden.bif {tmp_path}/cases.csv", code=2).stderr
+    assert rows(f"batch garden.bif {tmp_path}/cases.csv --csv-encoding utf-16")[0]["id"] == "marée"
+
+
+def test_options_that_are_easy_to_misread(where):
+    assert "-e rain=yes -e grass=wet" in run("infer garden.bif -e rain=yes,grass=wet", code=2).stderr
+    assert "entropy of all variables" in run(f"infer garden.bif -q rain -o entropy {where}").stdout
+    found = answer(f"infer garden.bif --likelihood rain=yes:2,no:0.5 {where}")
+    assert found["log_z"]["estimate"] == pytest.approx(math.log(GARDEN.sum(axis=(0, 2, 3)) @ [0.5, 2]))
+    done = run(f"infer garden.bif -e season=spring -e rain=no -e sprinkler=off -e grass=wet --json {where}", 3)
+    assert json.loads(done.stdout)["conflict"] == ["rain", "sprinkler", "grass"]
+
+
+def test_with_nowhere_to_keep_kernels_compile_names_the_remedy(tmp_path):
+    (tmp_path / "file").touch()
+    assert "Set NUMBA_CACHE_DIR" in run("compile", 2, env={"NUMBA_CACHE_DIR": f"{tmp_path}/file/kernels"}).stderr
 
 
 def test_a_fit_to_samples_finds_the_model(tmp_path, where):

@@ -1,6 +1,8 @@
 """The text of options, as the fields of a request."""
 
 import json
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +10,9 @@ from cumulant.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from cumulant.model.names import Names
+
+_NAMED_FACTOR = re.compile(r"(.+?):([^:,]+)(?:,|$)")
+_LATER_ASSIGNMENT = re.compile(r"[,; ]([^,; =]+) *=")
 
 
 def variables(names: "Names", texts: list[str] | None) -> list[str] | None:
@@ -28,22 +33,49 @@ def numbers(text: str, option: str) -> list[float]:
         raise InvalidRequest(f"{option}: expected numbers separated by commas, not {text!r}.") from None
 
 
-def evidence(names: "Names", texts: list[str] | None, file: Path | None) -> dict[str, Any] | None:
-    given: dict[str, Any] = _evidence_file(names, file) if file else {}
+def evidence(names: "Names", texts: list[str] | None, from_file: dict[str, str]) -> dict[str, Any] | None:
+    given: dict[str, Any] = dict(from_file)
     for text in texts or ():
         variable, state = _assignment(names, text, "--evidence", "STATE")
         if variable in given:
             raise InvalidRequest(f"--evidence: {variable!r} is given twice. For one of several states, write a=x,y.")
-        is_one = "," not in state or state in names.states_of(names.resolve(variable, "--evidence"))
+        states = names.states_of(names.resolve(variable, f"evidence.{variable}"))
+        is_one = "," not in state or state in states
         given[variable] = state if is_one else words([state])
+        if state not in states and not set(words([state])) <= set(states):
+            _refuse_second_variable(names, text, "-e")
     return given or None
 
 
-def likelihoods(names: "Names", texts: list[str] | None) -> dict[str, list[float]] | None:
+def likelihoods(names: "Names", texts: list[str] | None) -> dict[str, Any] | None:
     pairs = [_assignment(names, text, "--likelihood", "0.2,0.8") for text in texts or ()]
     if len(dict(pairs)) < len(pairs):
         raise InvalidRequest("--likelihood: a variable is given twice.")
-    return {variable: numbers(values, "--likelihood") for variable, values in pairs} or None
+    for text in texts or ():
+        _refuse_second_variable(names, text, "--likelihood")
+    return {variable: _factors(values) for variable, values in pairs} or None
+
+
+def _factors(text: str) -> list[float] | dict[str, float]:
+    """`0.2,0.8`, or `no:0.2,yes:0.8`."""
+    if ":" not in text:
+        return numbers(text, "--likelihood")
+    pairs = _NAMED_FACTOR.findall(text)
+    try:
+        if not _NAMED_FACTOR.sub("", text) and len(dict(pairs)) == len(pairs):
+            return {state.strip(): float(factor) for state, factor in pairs}
+    except ValueError:
+        pass
+    raise InvalidRequest(f"--likelihood: expected each state once, as in no:0.2,yes:0.8, not {text!r}.")
+
+
+def _refuse_second_variable(names: "Names", text: str, option: str) -> None:
+    for later in _LATER_ASSIGNMENT.finditer(text, text.index("=")):
+        if names.find_variable(later[1].strip()) is not None:
+            first, rest = text[: later.start()], text[later.start() + 1 :].strip()
+            raise InvalidRequest(
+                f"{option}: repeat the option for each variable, as in {option} {first} {option} {rest}"
+            )
 
 
 def method(name: str | None, options: list[str] | None) -> dict[str, Any] | None:
@@ -69,12 +101,12 @@ def _assignment(names: "Names", text: str, option: str, example: str) -> tuple[s
     return next((split for split in splits if names.find_variable(split[0]) is not None), splits[0])
 
 
-def _evidence_file(names: "Names", path: Path) -> dict[str, str]:
+def evidence_file(names: "Names", path: Path, warn: Callable[[str], None]) -> dict[str, str]:
     """A UAI evidence file counts variables and states by position, whatever their names."""
     from cumulant.formats.uai import read_evidence
 
     try:
-        positions = [(int(variable), state) for variable, state in read_evidence(path.read_bytes()).items()]
+        positions = [(int(variable), state) for variable, state in read_evidence(path.read_bytes(), warn).items()]
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error.detail}") from None
     for variable, state in positions:

@@ -19,6 +19,7 @@ _LABELS = {
     "kl": "KL(q || p)",
     "fenchel_young_gap": "Fenchel-Young gap",
     "fenchel_young_bounds": "Fenchel-Young bounds",
+    "entropy": "entropy of all variables",
     "log_z_interval": "log Z interval",
     "memory_mb": "memory (MB)",
 }

@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from cumulant.errors import InvalidRequest
 from cumulant_service.cli import display
-from cumulant_service.cli.session import AsJson, Format, Key, Source, load
+from cumulant_service.cli.session import NOWHERE_TO_WRITE, AsJson, Key, ModelFile
 
 if TYPE_CHECKING:
     from cumulant.model.model import Model
 
 
-def show(source: Source, format: Format = None, as_json: AsJson = False) -> None:
+def show(file: ModelFile, as_json: AsJson = False) -> None:
     """List a model's variables and their states."""
     from cumulant import formats
 
-    summary = formats.summary(load(source, format))
+    summary = formats.summary(file.model)
     if as_json:
         return display.write(json.dumps(summary) + "\n")
     heading = "{kind} on the {scale} scale: {variable_count:,} variables, {factor_count:,} factors\n\n".format(
@@ -28,33 +29,34 @@ def show(source: Source, format: Format = None, as_json: AsJson = False) -> None
 
 
 def convert(
-    source: Source,
+    file: ModelFile,
     target: Annotated[Path, Argument(help="A file whose name ends in .json, .uai or .npz, with or without .gz.")],
-    format: Format = None,
 ) -> None:
     """Write a model in another format."""
-    save(load(source, format), target)
+    save(file.model, target)
 
 
 def upload(
-    source: Source,
+    file: ModelFile,
     url: Annotated[str, Option(envvar="CUMULANT_URL", help="The server.")],
     key: Key = None,
-    format: Format = None,
 ) -> None:
     """Store a model on a server, and print its id."""
     from cumulant_service.client import Client
 
     with Client(url, key) as client:
-        stored = client.upload(load(source, format) if str(source) == "-" else source, format)
+        stored = client.upload(file.model if str(file.source) == "-" else file.source, file.format, file.encoding)
     display.warn(stored.warnings)
     print(stored.id)
 
 
 def compile() -> None:
     """Compile every kernel now, so that no later run has to."""
+    from cumulant.numerics import kernel_cache
     from cumulant.numerics.kernels import compile_all
 
+    if not kernel_cache.is_writable():
+        raise InvalidRequest(NOWHERE_TO_WRITE)
     compile_all()
 
 

@@ -14,6 +14,7 @@ from cumulant.numerics import ragged
 from cumulant_service.cli.spreadsheets import cell, line
 
 BATCH_OUTPUTS = ("log_z", "log_evidence", "entropy", "beliefs", "belief_bounds", "means")
+_FAULTS_TOLD = 10
 _BOUNDS = ("lower", "upper", "estimate")
 
 
@@ -47,6 +48,17 @@ def samples_csv(answer: dict[str, Any], names: Names) -> str:
         for row, weight in zip(rows, answer["log_weights"], strict=True):
             row.append("-inf" if weight is None else repr(weight))
     return line(header) + "".join(",".join(row) + "\n" for row in rows)
+
+
+def with_faults(answer: dict[str, Any], faults: dict[int, str]) -> dict[str, Any]:
+    """A batch's answer, in which the problem of each row that could not be read names its line."""
+    answer = orjson.loads(orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY))
+    for row, detail in faults.items():
+        answer["results"][row]["problem"] = {"code": "invalid_request", "detail": detail}
+    answer["diagnostics"]["warnings"] += [faults[row] for row in sorted(faults)[:_FAULTS_TOLD]]
+    if len(faults) > _FAULTS_TOLD:
+        answer["diagnostics"]["warnings"].append(f"{len(faults) - _FAULTS_TOLD:,} more rows cannot be read.")
+    return answer
 
 
 def batch_csv(results: list[dict[str, Any]], ids: list[str] | None) -> str:

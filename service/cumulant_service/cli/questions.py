@@ -3,13 +3,16 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from cumulant.errors import InvalidRequest
 from cumulant_service.cli import arguments, display, files
-from cumulant_service.cli.session import Session, load
+from cumulant_service.cli.session import ModelFile, Session
+
+if TYPE_CHECKING:
+    from cumulant_service.cli.spreadsheets import Cases
 
 
 def _repeated(*flags: str, metavar: str, help: str) -> Any:
@@ -18,7 +21,7 @@ def _repeated(*flags: str, metavar: str, help: str) -> Any:
 
 Texts = list[str] | None
 Evidence = Annotated[Texts, _repeated("--evidence", "-e", metavar="VAR=STATE", help="A state, or a,b for one of them.")]
-Likelihood = Annotated[Texts, _repeated(metavar="VAR=P,P", help="Soft evidence: a factor for each state.")]
+Likelihood = Annotated[Texts, _repeated(metavar="VAR=P,P", help="Soft evidence: a factor for each state, or STATE:P.")]
 Query = Annotated[Texts, _repeated("--query", "-q", metavar="VAR", help="Only these variables.")]
 Outputs = Annotated[Texts, _repeated("--output", "-o", metavar="NAME", help="Such as log_z or belief_bounds.")]
 Method = Annotated[str | None, Option("--method", "-m", help="Such as exact, trw or bethe. By default auto.")]
@@ -27,6 +30,7 @@ Beta = Annotated[float | None, Option(help="Raise the model's weights to this po
 CsvFile = Annotated[Path, Argument(metavar="CSV", help="A column for each variable, and a row for each case.")]
 IdColumn = Annotated[str, Option(help="The column that names each case.")]
 Ignore = Annotated[Texts, _repeated(metavar="COLUMN", help="A column to skip.")]
+CsvEncoding = Annotated[str | None, Option(help="Such as cp1252 or utf-16. By default UTF-8.")]
 Save = Annotated[Path | None, Option(help="Write the resulting model to this .json, .uai or .npz file.")]
 
 
@@ -38,10 +42,27 @@ class Observed:
 
     def fields(self, session: Session) -> dict[str, Any]:
         names = session.model.names
+        from_file = arguments.evidence_file(names, self.evidence_file, session.warn) if self.evidence_file else {}
         return {
-            "evidence": arguments.evidence(names, self.evidence, self.evidence_file),
+            "evidence": arguments.evidence(names, self.evidence, from_file),
             "likelihoods": arguments.likelihoods(names, self.likelihood),
         }
+
+
+@dataclass
+class Sheet:
+    file: CsvFile
+    id_column: IdColumn = "id"
+    ignore: Ignore = None
+    csv_encoding: CsvEncoding = None
+
+    def cases(self, session: Session, with_bad_rows: bool = False) -> "Cases":
+        from cumulant_service.cli.spreadsheets import read_cases
+
+        cases = read_cases(self.file, session.model.names, self.id_column, self.ignore or (), self.csv_encoding)
+        if cases.faults and (not with_bad_rows or len(cases.faults) == len(cases.rows)):
+            raise InvalidRequest(cases.faults[min(cases.faults)])
+        return cases
 
 
 def infer(
@@ -80,11 +101,9 @@ def infer(
 
 def batch(
     session: Session,
-    file: CsvFile,
+    sheet: Sheet,
     query: Query = None,
     outputs: Outputs = None,
-    id_column: IdColumn = "id",
-    ignore: Ignore = None,
     method: Method = None,
     options: Options = None,
     beta: Beta = None,
@@ -93,13 +112,13 @@ def batch(
 
     An empty cell is unobserved. The budget is for all the rows together.
     """
-    from cumulant_service.cli import layouts, spreadsheets
+    from cumulant_service.cli import layouts
 
     names = session.model.names
     asked = arguments.words(outputs) if outputs else None
     if not session.as_json and not set(asked or ()) <= set(layouts.BATCH_OUTPUTS):
         raise InvalidRequest(f"--output: a CSV holds {', '.join(layouts.BATCH_OUTPUTS)}. Use --json for others.")
-    cases = spreadsheets.read_cases(file, names, id_column, ignore or ())
+    cases = sheet.cases(session, with_bad_rows=True)
     answer = session.ask(
         "infer_batch",
         data={"variables": cases.variables, "rows": cases.rows},
@@ -108,6 +127,8 @@ def batch(
         method=arguments.method(method, options),
         beta=beta,
     )
+    if cases.faults:
+        answer = layouts.with_faults(answer, cases.faults)
     session.show(answer, lambda plain: layouts.batch_csv(plain["results"], cases.ids))
     counts = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in answer["counts"].items() if count)
     print(f"{counts}. {display.ending(answer['diagnostics'])}", file=sys.stderr)
@@ -123,7 +144,7 @@ def map(
     session: Session,
     observed: Observed,
     query: Annotated[Texts, _repeated("--query", "-q", metavar="VAR", help="Maximise these, and sum the rest.")] = None,
-    uai: Annotated[bool, Option("--uai", help="Print the UAI competition's MAP layout, or MMAP with --query.")] = False,
+    uai: Annotated[bool, Option("--uai", help="Print the UAI competition's MPE layout, or MMAP with --query.")] = False,
 ) -> None:
     """Find the most probable state."""
     from cumulant_service.cli import layouts
@@ -166,24 +187,20 @@ def project(
     """Find the nearest member of a tractable family."""
     from cumulant.formats.document import to_dict
 
-    _show_with_model(session, session.ask("project", family=to_dict(load(family, None))), save)
+    _show_with_model(session, session.ask("project", family=to_dict(ModelFile(family).model)), save)
 
 
 def fit(
     session: Session,
-    file: CsvFile,
+    sheet: Sheet,
     l2: Annotated[float | None, Option(help="The strength of a penalty on the parameters' squares.")] = None,
-    id_column: IdColumn = "id",
-    ignore: Ignore = None,
     save: Save = None,
 ) -> None:
     """Fit a model's parameters to the complete rows of a CSV file."""
-    from cumulant_service.cli import spreadsheets
-
-    cases = spreadsheets.read_cases(file, session.model.names, id_column, ignore or ())
+    cases = sheet.cases(session)
     is_filled = cases.rows.max(axis=1, initial=-1) >= 0
     for row, column in zip(*((cases.rows < 0) & is_filled[:, None]).nonzero(), strict=True):
-        place = f"{file}: line {cases.lines[row]}, column {cases.variables[column]!r}"
+        place = f"{sheet.file}: line {cases.lines[row]}, column {cases.variables[column]!r}"
         raise InvalidRequest(f"{place}: the state is missing, and fit needs complete rows.")
     data = {"variables": cases.variables, "rows": cases.rows[is_filled]}
     _show_with_model(session, session.ask("fit", data=data, l2=l2), save)

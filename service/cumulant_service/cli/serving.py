@@ -1,10 +1,14 @@
 """Commands that run the service. An option that is left out comes from its CUMULANT_ variable, or has its default."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 from typer import Option
+
+from cumulant.errors import CumulantError
 
 
 @dataclass
@@ -27,9 +31,7 @@ def serve(
 
     Every option is also an environment variable, such as CUMULANT_PORT.
     """
-    from cumulant_service.server import start
-
-    start.serve(**vars(process), run_jobs=run_jobs)
+    _server().serve(**vars(process), run_jobs=run_jobs)
 
 
 def worker(process: Process) -> None:
@@ -37,9 +39,15 @@ def worker(process: Process) -> None:
 
     Every option is also an environment variable, such as CUMULANT_DATABASE_URL.
     """
+    _server().worker(**vars(process))
+
+
+def _server() -> ModuleType:
+    if sys.platform == "win32":
+        raise CumulantError("The service cannot run on Windows itself. Run it under WSL, or in the container.")
     from cumulant_service.server import start
 
-    start.worker(**vars(process))
+    return start
 
 
 COMMANDS = (serve, worker)

@@ -21,32 +21,42 @@ if TYPE_CHECKING:
     from cumulant.solving.budget import Control
 
 _MAX_INLINE_BYTES = 20_000  # a larger file is worth an upload, which costs a request and stays stored
+NOWHERE_TO_WRITE = "compiled code cannot be kept, so each run compiles. Set NUMBA_CACHE_DIR to a writable folder."
 
 Source = Annotated[Path, Argument(metavar="MODEL", help="A model file, which may be gzipped, or - for standard input.")]
-Format = Annotated[str | None, Option(help="uai, bif, xmlbif, net, fg, npz or json. By default, from the file's name.")]
+Format = Annotated[str | None, Option(help="Such as uai, bif or json. By default, from the file's name.")]
 Url = Annotated[str | None, Option(envvar="CUMULANT_URL", help="Ask this server, and solve nothing here.")]
 Key = Annotated[str | None, Option(envvar="CUMULANT_API_KEY", help="The server's API key.")]
 AsJson = Annotated[bool, Option("--json", help="Print the answer as the HTTP service gives it.")]
 
 
-def load(source: Path, format: str | None) -> "Model":
-    from cumulant import formats
+@dataclasses.dataclass
+class ModelFile:
+    source: Source
+    format: Format = None
+    encoding: Annotated[str | None, Option(help="The model file's, such as cp1252. By default UTF-8.")] = None
 
-    try:
-        if str(source) == "-":
-            model = formats.read(sys.stdin.buffer.read(), format or "json")
-        else:
-            model = formats.load(source, format)
-    except InvalidModel as error:
-        raise InvalidModel(f"{source}: {error.detail}") from None
-    display.warn(model.warnings)
-    return model
+    @functools.cached_property
+    def model(self) -> "Model":
+        from cumulant import formats
+
+        try:
+            if str(self.source) == "-":
+                model = formats.read(sys.stdin.buffer.read(), self.format or "json", self.encoding)
+            else:
+                model = formats.load(self.source, self.format, self.encoding)
+        except InvalidModel as error:
+            raise InvalidModel(f"{self.source}: {error.detail}") from None
+        for warning in model.warnings:
+            self.warn(warning)
+        return model
+
+    def warn(self, warning: str) -> None:
+        display.warn([warning])
 
 
 @dataclasses.dataclass
-class Session:
-    source: Source
-    format: Format = None
+class Session(ModelFile):
     seconds: Annotated[float | None, Option("--seconds", "-s", help="The time allowed. By default 10.")] = None
     memory_mb: Annotated[float | None, Option(help="The memory allowed. By default 2048.")] = None
     gap: Annotated[float | None, Option(help="Stop once upper - lower is at most this.")] = None
@@ -57,10 +67,12 @@ class Session:
 
     def __post_init__(self) -> None:
         self.interrupted = False
+        self._warnings: list[str] = []
 
-    @functools.cached_property
-    def model(self) -> "Model":
-        return load(self.source, self.format)
+    def warn(self, warning: str) -> None:
+        """About an input file. It is printed now, and is in the JSON too."""
+        super().warn(warning)
+        self._warnings.append(warning)
 
     def ask(self, operation: str, **given: Any) -> dict[str, Any]:
         """The answer, ready for orjson. Options that were not given are None."""
@@ -83,13 +95,15 @@ class Session:
 
             with Client(self.url, self.key) as client:
                 is_large = self.source.is_file() and self.source.stat().st_size > _MAX_INLINE_BYTES
-                sent = client.upload(self.source, self.format) if is_large else model
+                sent = client.upload(self.source, self.format, self.encoding) if is_large else model
                 return client.answer(operation, sent, control=control, **body)
 
     def show(self, answer: dict[str, Any], for_people: Callable[[dict[str, Any]], str | bytes]) -> None:
         """Print the JSON, or what `for_people` makes of it."""
         import orjson
 
+        if self.as_json:
+            answer["diagnostics"]["warnings"][:0] = self._warnings
         text: str | bytes = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
         if not self.as_json:
             text = for_people(orjson.loads(text))
@@ -118,12 +132,15 @@ def _explaining_compilation() -> contextlib.AbstractContextManager[Any]:
     """Or the first runs after an install would seem slow for no reason."""
     from numba.core import event
 
+    from cumulant.numerics import kernel_cache
+
     class Note(event.Listener):
         is_given = False
 
         def on_start(self, _: Any) -> None:
             if not self.is_given:
-                print("note: compiling for the first use. `cumulant compile` does all of it ahead.", file=sys.stderr)
+                ahead = "compiling for the first use. `cumulant compile` does all of it ahead."
+                print("note:", ahead if kernel_cache.is_writable() else NOWHERE_TO_WRITE, file=sys.stderr)
             self.is_given = True
 
         def on_end(self, _: Any) -> None:

@@ -19,6 +19,7 @@ from cumulant.model.fields import shown
 from cumulant.model.names import Names
 
 _TITLE_ROWS = 20  # how far down the header is looked for
+_UNREADABLE = -2
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "*"}
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
 # A comma before just three digits could group thousands, so that is left unread.
@@ -36,14 +37,20 @@ class Cases:
     rows: NDArray[np.int32]  # states' positions, and -1 where a cell is empty
     lines: NDArray[np.int64]
     ids: list[str] | None
+    faults: dict[int, str]  # why a row cannot be read. Its cells are no state's position, so its case fails.
 
 
-def read_cases(path: Path, names: Names, id_column: str = "id", ignored: Collection[str] = ()) -> Cases:
+def read_cases(
+    path: Path, names: Names, id_column: str = "id", ignored: Collection[str] = (), encoding: str | None = None
+) -> Cases:
     """The header names variables, and each row below it gives their states by name."""
     try:
-        return _cases(decode(formats.contents(path)), names, id_column, ignored)
+        cases = _cases(decode(formats.as_utf8(formats.contents(path), encoding)), names, id_column, ignored)
     except (CumulantError, csv.Error) as error:
-        raise InvalidRequest(f"{path}: {error}") from None
+        detail = str(error).replace("a model file's `encoding`", "--csv-encoding")
+        raise InvalidRequest(f"{path}: {detail}") from None
+    cases.faults = {row: f"{path}: {detail}" for row, detail in cases.faults.items()}
+    return cases
 
 
 def _cases(text: str, names: Names, id_column: str, ignored: Collection[str]) -> Cases:
@@ -52,17 +59,22 @@ def _cases(text: str, names: Names, id_column: str, ignored: Collection[str]) ->
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     header = [cell.strip() for cell in next(islice(reader, header_row, None))]
     header_line = reader.line_num
-    rows, lines = [], []
+    rows: list[list[str]] = []
+    lines: list[int] = []
+    faults = {}
     for row in reader:
         if not "".join(row).strip() and len(row) != len(header):
             continue
         if len(row) != len(header):
+            if "\n" in "".join(row):  # it may have swallowed other rows
+                raise InvalidRequest(f"line {lines[-1] + 1 if lines else header_line + 1}: a quote is not closed.")
             if "".join(row[len(header) :]).strip() or any(header[len(row) :]):
-                raise InvalidRequest(f"line {reader.line_num}: {len(row)} cells, but the header has {len(header)}.")
+                faults[len(rows)] = f"line {reader.line_num}: {len(row)} cells, but the header has {len(header)}."
             row = (row + [""] * len(header))[: len(header)]
         rows.append(row)
         lines.append(reader.line_num)
-    is_filled = np.array([bool("".join(row).strip()) for row in rows])
+    is_filled = np.array([bool("".join(row).strip()) for row in rows], bool)
+    is_filled[list(faults)] = True
     if not is_filled.any():
         raise InvalidRequest(f"line {header_line}: no row follows the header.")
     columns, ids = {}, None
@@ -77,12 +89,18 @@ def _cases(text: str, names: Names, id_column: str, ignored: Collection[str]) ->
             variable = names.resolve(title, f"line {header_line}, column {index + 1} (--ignore skips a column)")
         if variable in columns:
             raise InvalidRequest(f"line {header_line}: there are two columns for {shown(title)}.")
-        columns[variable] = _positions(cells, names.states_of(variable), title, lines)
+        columns[variable] = _positions(cells, states := names.states_of(variable))
+        for at in np.flatnonzero(np.array(columns[variable]) == _UNREADABLE).tolist():
+            listed = ", ".join(map(shown, states[:12])) + ", ..." * (len(states) > 12)
+            place = f"line {lines[at]}, column {shown(title)}"
+            faults.setdefault(at, f"{place}: there is no state {shown(cells[at])}. The states are {listed}.")
     table = np.array(list(columns.values()), np.int32).reshape(-1, len(rows)).T.copy()
+    table[list(faults)] = _UNREADABLE
     # With no ids, answers are matched by their order, so a row of empty cells among the others stays a case.
     kept = np.flatnonzero(is_filled) if ids else np.arange(np.flatnonzero(is_filled)[-1] + 1)
     variables = [names.variable(variable) for variable in columns]
-    return Cases(variables, table[kept], np.array(lines)[kept], ids and [ids[row] for row in kept.tolist()])
+    faults = {int(np.searchsorted(kept, row)): detail for row, detail in faults.items()}
+    return Cases(variables, table[kept], np.array(lines)[kept], ids and [ids[row] for row in kept.tolist()], faults)
 
 
 def _finder(names: Names) -> Finder:
@@ -125,18 +143,14 @@ def _layout(text: str, names: Names, find: Finder) -> tuple[str, int]:
     return delimiter, row_index
 
 
-def _positions(cells: Sequence[str], states: Sequence[str], title: str, lines: list[int]) -> list[int]:
+def _positions(cells: Sequence[str], states: Sequence[str]) -> list[int]:
     exact = {state: position for position, state in enumerate(states)}
     loose = _by_retyped(states)
     known: dict[str, int] = {}
     for cell in dict.fromkeys(cells):
         key = _as_retyped(cell)
         found = exact.get(cell, exact.get(cell.strip(), loose.get(key, -1 if key in _MISSING else None)))
-        if found is None:
-            listed = ", ".join(map(shown, states[:12])) + ", ..." * (len(states) > 12)
-            place = f"line {lines[cells.index(cell)]}, column {shown(title)}"
-            raise InvalidRequest(f"{place}: there is no state {shown(cell)}. The states are {listed}.")
-        known[cell] = found
+        known[cell] = _UNREADABLE if found is None else found
     return list(map(known.__getitem__, cells))
 
 

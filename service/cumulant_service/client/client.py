@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -100,7 +100,8 @@ class Client:
         if progress or control:
             job = self.submit(operation, model, **fields)
         else:
-            has_arrays = operation == "sample" or any(name in _ARRAY_OUTPUTS for name in fields.get("outputs", ()))
+            outputs = fields["outputs"] if isinstance(fields.get("outputs"), Iterable) else ()
+            has_arrays = operation == "sample" or any(str(name) in _ARRAY_OUTPUTS for name in outputs)
             response = self._post(operation, model, fields, {"Accept": _NPZ} if has_arrays else {})
             if response.status_code != 202:
                 is_npz = response.headers.get("Content-Type") == _NPZ
@@ -125,7 +126,10 @@ class Client:
         return (Job(self._connection, state) for state in self._connection.pages("/v1/jobs", status=status))
 
     def upload(
-        self, model: Model | Mapping[str, Any] | str | os.PathLike[str], format: str | None = None
+        self,
+        model: Model | Mapping[str, Any] | str | os.PathLike[str],
+        format: str | None = None,
+        encoding: str | None = None,
     ) -> StoredModel:
         """Store a model, or the file at a path. Storing it again changes nothing."""
         headers = {}
@@ -136,9 +140,10 @@ class Client:
         else:
             built = model if isinstance(model, Model) else from_dict(model)
             format = "npz" if built.kind in ("ising", "pairwise") else "json"
-            data = formats.export(built, format)
+            data, encoding = formats.export(built, format), None
         headers["Content-Type"] = "application/json" if format == "json" else "application/octet-stream"
-        request = {"content": data, "headers": headers, "params": {} if format == "json" else {"format": format}}
+        params = ({} if format == "json" else {"format": format}) | ({"encoding": encoding} if encoding else {})
+        request = {"content": data, "headers": headers, "params": params}
         return results.decoded(StoredModel, self._connection.json("POST", "/v1/models", repeatable=True, **request))
 
     def models(self) -> Iterator[StoredModel]:

@@ -10,12 +10,20 @@ import orjson
 
 from cumulant.errors import InvalidRequest
 from cumulant.formats.document import to_dict
+from cumulant.model.evidence import labelled
+from cumulant.model.fields import is_sequence
 from cumulant.model.model import Model
+
+# To orjson, NumPy's strings are not strings when they are keys.
+_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS
 
 
 def encoded(body: dict[str, Any]) -> bytes:
+    body = _with_labels(body)
+    if is_sequence(body.get("cases")):
+        body["cases"] = [_with_labels(case) if isinstance(case, Mapping) else case for case in body["cases"]]
     try:
-        text = orjson.dumps(body, _plain, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS)
+        text = orjson.dumps(body, _plain, _OPTIONS)
         if b"null" in text:  # orjson writes NaN so, and the server would take it for "unobserved"
             json.dumps(body, default=_as_python, allow_nan=False)
     except TypeError as error:
@@ -23,6 +31,16 @@ def encoded(body: dict[str, Any]) -> bytes:
     except ValueError:
         raise InvalidRequest("The request holds a NaN or an infinity. Use None for an unobserved variable.") from None
     return text
+
+
+def _with_labels(question: Mapping[str, Any]) -> dict[str, Any]:
+    """Here a pandas Series keeps its labels. Anywhere else it is a list."""
+    result = dict(question)
+    for field in result.keys() & {"evidence", "likelihoods"}:
+        result[field] = labelled(result[field])
+    if isinstance(result.get("likelihoods"), Mapping):
+        result["likelihoods"] = {name: labelled(factors) for name, factors in result["likelihoods"].items()}
+    return result
 
 
 def _plain(value: Any) -> Any:

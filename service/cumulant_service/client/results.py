@@ -35,6 +35,8 @@ def _result_class(operation: str) -> Any:
 @functools.cache
 def _decoder(hint: Any) -> Decoder:
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if hasattr(origin, "__value__"):  # an alias made by `type`, as NDArray is from NumPy 2.5
+        return _decoder(origin.__value__)
     if origin in (typing.Union, types.UnionType):
         options = [option for option in arguments if option is not types.NoneType]
         if {*options} == {str, int}:  # a case's id

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from cumulant_service.process import machine
+from cumulant.solving import machine
 from cumulant_service.process.settings import MB, Settings
 
 # By default glibc keeps freed arrays of up to 32 MB, in a heap for each thread, which can double a solver's memory.

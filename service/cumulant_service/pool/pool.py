@@ -14,12 +14,13 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from cumulant.solving import machine
 from cumulant.solving.budget import Budget
 from cumulant_service.http.payloads import Scratch
 from cumulant_service.http.problems import Problem
 from cumulant_service.pool.crew import Crew
 from cumulant_service.pool.solver import Solver
-from cumulant_service.process import machine, metrics
+from cumulant_service.process import metrics
 from cumulant_service.process.settings import Settings
 
 Lane = Literal["job", "direct", "express"]

@@ -150,13 +150,15 @@ def _last_progress(reported: Progress | None, bracket: dict[str, Any] | None) ->
     return ({} if reported is None else as_dict(reported)) | ({} if bracket is None else {"log_z": bracket})
 
 
-def pack(parent: Parent, body: Body, format: str | None, form_type: str | None) -> tuple[StoredModel, dict[str, Any]]:
+def pack(
+    parent: Parent, body: Body, format: str | None, encoding: str | None, form_type: str | None
+) -> tuple[StoredModel, dict[str, Any]]:
     """An uploaded model as it is stored, and the short part of its summary."""
     data = bodies.unpacked(body.payload, body.limit)
     if form_type is not None:
         name, data = bodies.form_file(data, form_type)
         data, format = bodies.unpacked(data, body.limit), format or formats.format_of(name)
-    model = npz.read(data, body.limit) if format == "npz" else formats.read(data, format or "json")
+    model = npz.read(data, body.limit) if format == "npz" else formats.read(data, format or "json", encoding)
     del data
     pieces, digest = packed.pieces(model), hashlib.sha256()
     for piece in pieces:

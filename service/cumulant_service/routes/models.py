@@ -19,6 +19,9 @@ Format = Annotated[
     Literal[formats.FORMATS] | None,  # type: ignore[valid-type]
     Query(description="By default `json`, or for a form what the file's name says."),
 ]
+Encoding = Annotated[
+    str | None, Query(max_length=40, description="Of a text file, such as `cp1252`. By default UTF-8.")
+]
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
@@ -32,7 +35,7 @@ router = APIRouter(prefix="/v1/models", tags=["models"])
     responses={200: {"model": StoredModel, "description": "It was already stored"}},
     openapi_extra=openapi.MODEL_UPLOAD,
 )
-async def store_model(request: Request, format: Format = None) -> Response:
+async def store_model(request: Request, format: Format = None, encoding: Encoding = None) -> Response:
     """The body is the model as JSON, a file in `format`, or a form with the field `file`. It may be gzipped."""
     service = service_of(request)
     content_type = request.headers.get("content-type", "")
@@ -43,7 +46,7 @@ async def store_model(request: Request, format: Format = None) -> Response:
             await service.wait_until_started()
             with await service.pool.acquire(received.reading_need(), exchange.CHORE_PATIENCE_SECONDS) as lease:
                 model, facts = await lease.solver.call(
-                    tasks.pack, received.body, format, form_type, seconds=exchange.CHORE_SECONDS
+                    tasks.pack, received.body, format, encoding, form_type, seconds=exchange.CHORE_SECONDS
                 )
     finally:
         payloads.discard(received.body.payload)

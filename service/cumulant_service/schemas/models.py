@@ -43,7 +43,8 @@ class Ising(Schema):
     """`spin`: x in {-1, +1}. `binary`: x in {0, 1}."""
     fields: list[float]
     edges: list[Edge] = Field(default_factory=list)
-    couplings: list[float] = Field(default_factory=list)
+    couplings: list[float] | list[list[float]] = Field(default_factory=list)
+    """One for each edge. Or, with no `edges`, a symmetric or triangular matrix, in which each pair counts once."""
 
 
 class Pairwise(Schema):

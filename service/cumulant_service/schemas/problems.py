@@ -1,6 +1,6 @@
 """What every error looks like."""
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from cumulant_service.schemas.base import Schema
 
@@ -17,3 +17,7 @@ class Problem(Schema):
     """Stable, for programs to act on."""
     detail: str
     """Names the place and the remedy."""
+    conflict: list[str] = Field(default_factory=list)
+    """With `zero_probability`: variables whose observations cannot all hold. Empty if the model alone has Z = 0."""
+    conflict_is_smallest: bool | None = None
+    """Whether it is proved that no fewer observations conflict."""

@@ -18,7 +18,7 @@ else:
 
 State = str | int
 Evidence = dict[str, Checked[State | list[State] | None]]
-Likelihoods = dict[str, Checked[list[float] | None]]
+Likelihoods = dict[str, Checked[list[float] | dict[str, float] | None]]
 # JSON's 1e4 is read as a float.
 _WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
 
@@ -44,7 +44,7 @@ class ObservedRequest(OperationRequest):
     evidence: Evidence | None = None
     """For each observed variable: a state's name, its position, or a list that means "one of these"."""
     likelihoods: Likelihoods | None = None
-    """Soft evidence: a factor of at least 0 for each state, whatever the model's scale."""
+    """Soft evidence: a factor of at least 0 for each state, in order or by name, whatever the model's scale."""
 
 
 class InferRequest(ObservedRequest):

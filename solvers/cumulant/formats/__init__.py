@@ -3,8 +3,10 @@
 import gzip
 import importlib
 import os
+import re
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from cumulant.errors import InvalidModel, InvalidRequest, TooLarge
@@ -18,21 +20,39 @@ __all__ = ["EXPORT_FORMATS", "FORMATS", "contents", "export", "format_of", "load
 _MODULES = {"uai": "uai", "bif": "bif", "xmlbif": "xmlbif", "net": "net", "fg": "fg", "npz": "npz", "json": "document"}
 _SUFFIXES = {name: name for name in _MODULES} | {"xml": "xmlbif", "bifxml": "xmlbif"}
 _WRITERS = {"json": "document", "uai": "uai_writing", "npz": "npz"}
-FORMATS = tuple(_MODULES)
+# These settle the order of a UAI file's tables, which `uai` works out from the file.
+_UAI_VARIANTS = {"uai-standard": "standard", "uai-pyagrum": "pyagrum", "uai-pgmpy": "pgmpy"}
+FORMATS = (*_MODULES, *_UAI_VARIANTS)
 EXPORT_FORMATS = tuple(_WRITERS)
 MAX_UNPACKED_BYTES = 2**30
+_XML_DECLARATION = re.compile(r"\A\ufeff?\s*+<\?xml[^>]*+>")
 
 
-def read(data: bytes, format: str) -> Model:
-    """The model in a file's contents."""
+def read(data: bytes, format: str, encoding: str | None = None) -> Model:
+    """The model in a file's contents. Text is UTF-8 unless `encoding` names another."""
+    if not isinstance(data, bytes | bytearray):
+        raise InvalidRequest(f"data: must be a file's bytes, not {shown(data)}. `load` takes a path.")
     with without_collections():
-        return _reader(format)(data)
+        return _reader(format)(as_utf8(data, encoding))
 
 
 def _reader(format: str) -> Callable[[bytes], Model]:
-    if format not in _MODULES:
+    if format not in FORMATS:
         raise InvalidRequest(f"format: {shown(format)} is not one of {', '.join(FORMATS)}.")
+    if format in _UAI_VARIANTS:
+        return partial(importlib.import_module("cumulant.formats.uai").read, order=_UAI_VARIANTS[format])
     return importlib.import_module(f"cumulant.formats.{_MODULES[format]}").read
+
+
+def as_utf8(data: bytes, encoding: str | None) -> bytes:
+    if encoding is None:
+        return data
+    try:
+        return _XML_DECLARATION.sub("", data.decode(encoding)).encode()  # it would name the old encoding
+    except UnicodeError as error:
+        raise InvalidModel(f"The file is not in the `encoding` {shown(encoding)}: {error}.") from None
+    except (LookupError, TypeError, ValueError):
+        raise InvalidRequest(f"encoding: {shown(encoding)} is not known. Try latin-1, cp1252 or utf-16.") from None
 
 
 def export(model: Model, format: str) -> bytes:
@@ -52,10 +72,10 @@ def format_of(filename: str | os.PathLike[str]) -> str:
     return _SUFFIXES[suffix]
 
 
-def load(path: str | os.PathLike[str], format: str | None = None) -> Model:
+def load(path: str | os.PathLike[str], format: str | None = None, encoding: str | None = None) -> Model:
     """The model in a file, which is unpacked if its name ends in `.gz`."""
-    with without_collections():
-        return _reader(format or format_of(path))(contents(path))  # unnamed here, so the reader can free the bytes
+    with without_collections():  # the bytes have no name here, so that the reader can free them
+        return _reader(format or format_of(path))(as_utf8(contents(path), encoding))
 
 
 def contents(path: str | os.PathLike[str]) -> bytes:

@@ -22,13 +22,18 @@ _COMMENT = re.compile(rf"({_QUOTED}|{_PLAIN_PROPERTY})|//[^\n]*+|/\*.*?(?:\*/|\Z
 _BLOCK = re.compile(
     rf"(network|variable|probability)\b({_PLAIN}*+)\{{((?:{_PLAIN}|\{{{_PLAIN}*+\}})*+)\}}\s*+;?|\S++", re.IGNORECASE
 )
-_NAME = re.compile(rf'{_QUOTED}|[^\s,"]++')
+_BRACKETED = r'[(\[][^()\[\]";]*+[)\]]'  # such as the interval (0, 2], whose comma separates no names
+_NAME = re.compile(rf'{_QUOTED}|(?:[^\s,"(\[]++|{_BRACKETED}|[(\[])++')
 _PROPERTY = rf'property\b(?P<property>(?:[^";]++|{_QUOTED})*+)(?:;|\Z)'
+_WRAPPER = re.compile(
+    rf'\s*+network\b{_PLAIN}*+\{{(?:\s*+property\b(?:[^";{{}}]++|{_QUOTED})*+;)*+(?=\s*+(?:variable|probability)\b)',
+    re.IGNORECASE,
+)
 _IN_VARIABLE = re.compile(
     rf"{_PROPERTY}|type\s++discrete\s*+\[\s*+(?P<count>[0-9]{{1,9}})\s*+\]\s*+\{{(?P<states>{_PLAIN}*+)\}}\s*+;?|\S++",
     re.IGNORECASE,
 )
-_ROW = rf'\((?P<labels>(?:[^")]++|{_QUOTED})*+)\)'
+_ROW = rf'\((?P<labels>(?:[^"()\[]++|{_QUOTED}|{_BRACKETED}(?!\s*+[-+.\d])|[(\[])*+)\)'
 _IN_PROBABILITY = re.compile(
     rf"(?:{_ROW}|(?P<word>table|default)\b)(?P<numbers>[^;]*+);|{_PROPERTY}|\S++", re.IGNORECASE
 )
@@ -44,7 +49,7 @@ def read(data: bytes) -> Model:
     network = Network(lambda place: text.count("\n", 0, place) + 1)
     tables = []
     states_in: dict[str, list[str]] = {}  # many variables are declared in the same words
-    for block in _BLOCK.finditer(text):
+    for block in _BLOCK.finditer(text, *_span_of_blocks(text)):
         if not block[1]:
             expected = "a network, variable or probability block with its closing brace"
             network.fail(block.start(), f"expected {expected}, but found {shown(block[0])}.")
@@ -59,6 +64,14 @@ def read(data: bytes) -> Model:
     for block in tables:
         _read_table(network, block, row_labels)
     return network.model()
+
+
+def _span_of_blocks(text: str) -> tuple[int, int]:
+    """Some writers put them all inside the `network` block."""
+    if not (wrapper := _WRAPPER.match(text)):
+        return 0, len(text)
+    body = text.rstrip().removesuffix(";").rstrip()
+    return wrapper.end(), len(body.removesuffix("}"))
 
 
 def _statements(pattern: re.Pattern[str], block: re.Match[str]) -> Iterator[re.Match[str]]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from cumulant.errors import CumulantError, InvalidRequest
 from cumulant.formats.scanning import POWERS, scan_array, split_container
-from cumulant.formats.text import check_is_text, line_at
+from cumulant.formats.text import OTHER_ENCODING, check_is_text, line_at
 from cumulant.limits import MAX_ARITY
 
 RUN_BYTES = 1 << 16  # for each call of orjson: fewer calls, against more Python objects alive at once
@@ -111,7 +111,7 @@ class _Text:
             try:
                 before = str(piece, "utf-8")[: max(fault.pos - bool(frame), 0)]
             except UnicodeDecodeError as undecodable:
-                self._fail(begin + undecodable.start, "it is not UTF-8")
+                self._fail(begin + undecodable.start, f"it is not UTF-8. {OTHER_ENCODING[:-1]}")
             self._fail(begin + len(before.encode()), fault.msg)
 
     def _fail(self, offset: int, cause: str) -> NoReturn:

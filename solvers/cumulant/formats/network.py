@@ -15,6 +15,7 @@ from cumulant.errors import CumulantError, InvalidModel, TooLarge
 from cumulant.formats.text import MAX_IMPLIED_ENTRIES, BadNumber, scan
 from cumulant.model.builders import packed_factor_graph
 from cumulant.model.fields import shown
+from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.model.names import Names
 from cumulant.numerics import ragged
@@ -128,7 +129,8 @@ class Network:
     def add_text(self, place: Any, child: str, text: str, count: int) -> None:
         self.add_rows([text], count, partial(self.numbers, place, text, count, child))
 
-    def model(self) -> Model:
+    def model(self, reorder: Callable[[Model], Model] = lambda model: model) -> Model:
+        """`reorder` is for tables that were not added with the child fastest."""
         if not self._states:
             self.fail(0, "the file declares no variable. Check its format.")
         values, names = self._values(), list(self.positions)
@@ -144,6 +146,7 @@ class Network:
             values,
             "potential",
         )
+        model = reorder(model)
         return replace(model, warnings=row_warnings(model) + _cycle_warnings(model))
 
     def _values(self) -> Floats:
@@ -208,32 +211,51 @@ def _strip_childless(scope_start: Longs, scopes: Ints, tables: Ints, counts: Out
                 tail += 1
 
 
+def _child_of_table(graph: Graph) -> Longs:
+    """The child of the first factor that has each table, or -1 for a constant."""
+    factors = np.flatnonzero(graph.arity > 0)[::-1]
+    children = np.full(len(graph.table_start) - 1, -1)
+    children[graph.table_of[factors]] = graph.scopes[graph.scope_start[factors + 1] - 1]
+    return children
+
+
+def row_widths(graph: Graph) -> Longs:
+    return np.append(graph.states, 1).astype(np.int64)[_child_of_table(graph)]
+
+
+def _rows(graph: Graph) -> tuple[Longs, Longs]:
+    """The child of each row of each table, and where the row starts."""
+    widths = row_widths(graph)
+    counts = np.diff(graph.table_start) // widths
+    return np.repeat(_child_of_table(graph), counts), ragged.starts(np.repeat(widths, counts))
+
+
+def row_sums(model: Model) -> Floats:
+    """A constant counts as a row that sums to 1."""
+    children, start = _rows(model.graph)
+    assert model.table_potentials is not None
+    with np.errstate(over="ignore"):
+        return np.where(children < 0, 1.0, np.add.reduceat(model.table_potentials, start[:-1]))
+
+
 def row_warnings(model: Model) -> tuple[str, ...]:
     """Tell of rows that miss 1 by more than the rounding of their decimals, taken to be from three to six."""
-    graph, values = model.graph, model.table_potentials
-    factors = np.flatnonzero(graph.arity > 0)
-    if values is None or not len(factors):
+    if model.table_potentials is None:
         return ()
-    children = graph.scopes[graph.scope_start[factors + 1] - 1]
-    child_of_table = np.full(len(graph.table_start) - 1, -1)
-    child_of_table[graph.table_of[factors][::-1]] = children[::-1]
-    widths = np.where(child_of_table < 0, 1, graph.states[child_of_table])
-    row_counts = np.diff(graph.table_start) // widths
-    table_of_row = np.repeat(np.arange(len(widths)), row_counts)
-    row_start = ragged.starts(widths[table_of_row])
-    with np.errstate(over="ignore"):
-        sums = np.add.reduceat(values, row_start[:-1])
-    rows = np.flatnonzero((np.abs(sums - 1) > 1e-6 * widths[table_of_row]) & (child_of_table[table_of_row] >= 0))
-    entries, start = np.minimum(values[ragged.positions(row_start, rows)], 2), ragged.starts(widths[table_of_row[rows]])
+    (children, row_start), sums = _rows(model.graph), row_sums(model)
+    rows = np.flatnonzero(np.abs(sums - 1) > 1e-6 * np.diff(row_start))
+    entries, start = ragged.take_rows(np.minimum(model.table_potentials, 2), row_start, rows)
     allowed = np.zeros(len(rows))
     for decimals in (5, 4, 3):
         is_rounded = ragged.reduce_rows(np.logical_and, entries.round(decimals) == entries, start)
-        allowed[is_rounded] = 0.5 * 10.0**-decimals
-    rows = rows[np.abs(sums[rows] - 1) > allowed * ragged.reduce_rows(np.add, np.sign(entries), start)]
+        allowed[is_rounded] = 0.500001 * 10.0**-decimals  # a little over a half, for the rounding of the sum
+    # An entry that is written as 0 can have been rounded down, but not up.
+    rounded = np.where(sums[rows] < 1, np.diff(start), ragged.reduce_rows(np.add, np.sign(entries), start))
+    rows = rows[np.abs(sums[rows] - 1) > allowed * rounded]
     if not len(rows):
         return ()
-    name = model.names.variable(child_of_table[table_of_row[rows[0]]])
     return (
-        f"Some rows of this Bayesian network do not sum to 1: one of variable {shown(name)} sums to "
-        f"{sums[rows[0]]:.6g}. Tables are used as written, so Z need not be 1.",
+        f"Some rows of this Bayesian network do not sum to 1: one of variable "
+        f"{shown(model.names.variable(children[rows[0]]))} sums to {sums[rows[0]]:.6g}. "
+        "Tables are used as written, so Z need not be 1.",
     )

@@ -17,13 +17,15 @@ from cumulant.numerics.kernels import Floats, Longs
 MAX_IMPLIED_ENTRIES = 20_000_000  # table entries that a file stands for without listing them
 _UNDECIDED_PER_SCAN = 4096  # numbers left to Python: fewer calls of the kernel, against a larger buffer in each
 
+OTHER_ENCODING = "Save it as UTF-8, or give a model file's `encoding`, such as cp1252 or utf-16."
+
 _WORD = re.compile(rb"[^\s#]+")
 _DECIMAL = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?")
 
 
 def check_is_text(data: bytes, error: type[CumulantError] = InvalidModel) -> None:
     if b"\0" in data[:64]:
-        raise error("line 1: this is not UTF-8 text. Check its format, unpack it, or save it as UTF-8.")
+        raise error(f"line 1: this is not UTF-8 text. Check its format, and that it is not packed. {OTHER_ENCODING}")
 
 
 def decode(data: bytes) -> str:
@@ -31,7 +33,7 @@ def decode(data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InvalidModel(f"line {line_at(data, error.start)}: this is not UTF-8. Save the file as UTF-8.") from None
+        raise InvalidModel(f"line {line_at(data, error.start)}: this is not UTF-8. {OTHER_ENCODING}") from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

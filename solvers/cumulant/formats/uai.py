@@ -1,7 +1,9 @@
 """The UAI competition's model and evidence files."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from cumulant import limits
 from cumulant.errors import InvalidModel, InvalidRequest
 from cumulant.formats.network import row_warnings
 from cumulant.formats.scanning import strip_lengths
+from cumulant.formats.table_orders import child_slowest, parents_reversed, rows_favour
 from cumulant.formats.text import NumberFile, check_is_text, first_not_whole, first_true, line_at, shown_bytes
 from cumulant.model.builders import check_scopes, packed_factor_graph
 from cumulant.model.graph import table_sizes
@@ -18,13 +21,63 @@ from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints, Longs
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s++|#[^\r\n]*+)*+([^\s#]*)")
+_COMMENTED_LINE = re.compile(rb"(?<![^\r\n])([ \t]*+(?:\d{1,9}+[ \t]*+)++)#")
+_PYAGRUM_GAP = re.compile(rb"\d   \Z")
+_PYAGRUM_MARKOV = re.compile(rb"#[ \t]++nbr[ \t]++Nodes")
+_PYAGRUM_AXES = re.compile(rb"#[ \t]*+\{(\d{1,9}(?:,[ \t]*+\d{1,9})*+)\}")
+_REORDERED = "The tables were read in {}'s order, as {}. The `format` uai-standard reads them in the standard one."
 
 
-def read(data: bytes) -> Model:
+def read(data: bytes, order: str | None = None) -> Model:
+    """`order` is "standard", "pyagrum" or "pgmpy". Without one, the file is searched for signs of its writer."""
     is_bayesian, names, scope_start, scopes, values = _parse(data)
+    notes: tuple[str, ...] = ()
+    if order == "pyagrum" or (order is None and _is_from_pyagrum(data, is_bayesian, scope_start)):
+        scopes = parents_reversed(scope_start, scopes) if is_bayesian else _commented_scopes(data, scope_start, scopes)
+        order, notes = "pyagrum", () if order else (_REORDERED.format("pyAgrum", "it has its comments"),)
     del data  # often larger than the model
     model = packed_factor_graph(names, scope_start, scopes, values, "potential")
-    return replace(model, warnings=row_warnings(model)) if is_bayesian else model
+    if not is_bayesian:  # pgmpy writes these in the standard order
+        return replace(model, warnings=notes)
+    warnings = row_warnings(model)
+    if order == "pgmpy" or (order is None and warnings):
+        other = child_slowest(replace(model, graph=replace(model.graph, scopes=parents_reversed(scope_start, scopes))))
+        if order or rows_favour(other, model):
+            model, warnings = other, row_warnings(other)
+            notes = () if order else (_REORDERED.format("pgmpy", "only then do its rows sum to 1"),)
+    return replace(model, warnings=notes + warnings)
+
+
+def _is_from_pyagrum(data: bytes, is_bayesian: bool, scope_start: Longs) -> bool:
+    """False too where its order is the standard one."""
+    if b"#" not in data or np.diff(scope_start).max(initial=0) < 2 + is_bayesian:
+        return False
+    if not is_bayesian:
+        return bool(_PYAGRUM_MARKOV.search(data))
+    count = len(scope_start) - 1
+    lines = list(_COMMENTED_LINE.finditer(data))
+    scopes = [line for line in lines if (words := line[1].split()) and int(words[0]) == len(words) - 1]
+    if len(scopes) < count:
+        return False
+    if len(lines) == count and all(_PYAGRUM_GAP.search(line[1]) for line in lines):
+        return True
+    raise InvalidModel(
+        f"line {line_at(data, scopes[0].start())}: a comment follows each scope, as in pyAgrum's files, whose tables "
+        "have the first parent fastest. Give `format` as uai-pyagrum, or as uai-standard for the last variable fastest."
+    )
+
+
+def _commented_scopes(data: bytes, scope_start: Longs, scopes: Ints) -> Ints:
+    """pyAgrum lists a Markov scope in any order, and the table's own in a comment: `12 # {2, 0, 1}`."""
+    comments = list(_PYAGRUM_AXES.finditer(data))
+    if len(comments) != len(scope_start) - 1:
+        raise InvalidModel("line 1: a MARKOV file from pyAgrum needs its comments, which give each table's order.")
+    ordered: list[int] = []
+    for comment, (begin, end) in zip(comments, pairwise(scope_start), strict=True):
+        ordered += reversed(axes := list(map(int, comment[1].split(b","))))
+        if sorted(axes) != sorted(scopes[begin:end]):
+            raise InvalidModel(f"line {line_at(data, comment.start())}: the comment does not list the table's scope.")
+    return np.array(ordered, np.int32)
 
 
 def _parse(data: bytes) -> tuple[bool, Names, Longs, Ints, Floats]:
@@ -103,11 +156,13 @@ def _tables(file: NumberFile, place: int, states: Ints, scope_start: Longs, scop
     return len(values)
 
 
-def read_evidence(data: bytes) -> dict[str, int]:
+def read_evidence(data: bytes, warn: Callable[[str], object] = lambda warning: None) -> dict[str, int]:
     """`{variable: state position}` from `count variable state ...`, with or without a number of cases in front."""
     file = NumberFile(data, error=InvalidRequest)
     numbers = file.integers(0, len(file.numbers), "each number of an evidence file").tolist()
-    if not numbers:
+    if not numbers or numbers[0] == 0:
+        if any(numbers):
+            warn("The evidence file starts with the count 0, so nothing is observed and its other numbers are ignored.")
         return {}
     first = 1 if len(numbers) % 2 == 0 else 0
     if (first and numbers[0] != 1) or len(numbers) != first + 1 + 2 * numbers[first]:

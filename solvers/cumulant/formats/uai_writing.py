@@ -49,7 +49,7 @@ def mar_result(beliefs: Sequence[Floats] | NDArray) -> bytes:
 def map_result(states: Sequence[int], variables: Sequence[int] | None = None) -> bytes:
     """With `variables`, the marginal MAP layout, which pairs each of them with its state."""
     if variables is None:
-        return b"MAP\n%b\n" % _words(np.array([len(states), *states]))
+        return b"MPE\n%b\n" % _words(np.array([len(states), *states]))
     return b"MMAP\n%b\n" % _words(np.array([len(states), *np.column_stack([variables, states]).ravel()], int))
 
 

@@ -1,18 +1,25 @@
-"""XMLBIF 0.3, as JavaBayes, Weka, pgmpy and aGrUM write it."""
+"""XMLBIF 0.3, as JavaBayes, Weka, pgmpy and aGrUM write it, and 0.2."""
 
 import functools
 import math
+import re
 from typing import Any, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from cumulant.errors import InvalidModel
 from cumulant.formats.network import Network
+from cumulant.formats.table_orders import child_slowest, rows_favour
+from cumulant.formats.text import OTHER_ENCODING
 from cumulant.model.fields import shown
 from cumulant.model.model import Model
 
+_DECLARATION = re.compile(rb"(?:\xef\xbb\xbf)?(\s*+)(<\?xml\s[^>]*+>)", re.IGNORECASE)
+
 
 def read(data: bytes) -> Model:
+    if start := _DECLARATION.match(data):  # XML allows neither blanks before it nor version 0.2's capitals
+        data = start[2] * start[2].startswith(b"<?xml") + start[1] + data[start.end() :]
     root = _tree(data)
     network = Network(functools.partial(_line, data, root))
     networks = [root] if root.tag == "NETWORK" else root.findall("NETWORK")
@@ -28,9 +35,19 @@ def read(data: bytes) -> Model:
         if definition.tag in ("DEFINITION", "PROBABILITY"):
             child, parents = _text(_only(network, definition, "FOR")), list(map(_text, definition.findall("GIVEN")))
             size = math.prod(map(len, network.begin_table(definition, child, parents)))
+            if definition.find("ENTRY") is not None or definition.find("DEFAULT") is not None:
+                network.refuse(definition, "<ENTRY> and <DEFAULT> rows", "Save the network as XMLBIF 0.3.")
             table = _only(network, definition, "TABLE")
             network.add_text(table, child, _text(table), size)
-    return network.model()
+    version = root.get("VERSION") or root.get("version")
+    is_old = version == "0.2" or (version is None and networks[0].find("PROBABILITY") is not None)
+    return network.model(_in_old_order) if is_old else network.model()
+
+
+def _in_old_order(model: Model) -> Model:
+    """Version 0.2 has the child slowest, unless the rows show that a writer mixed its tags with 0.3's order."""
+    old = child_slowest(model)
+    return model if rows_favour(model, old) else old
 
 
 def _text(element: Element) -> str:
@@ -58,11 +75,12 @@ def _tree(data: bytes) -> Element:
     try:
         parser.Parse(data, True)
     except expat.ExpatError as error:
-        raise InvalidModel(f"line {error.lineno}: this is not XML: {expat.ErrorString(error.code)}.") from None
+        remedy = "" if data.isascii() else f" Is it in another encoding? {OTHER_ENCODING}"
+        raise InvalidModel(f"line {error.lineno}: this is not XML: {expat.ErrorString(error.code)}.{remedy}") from None
     except InvalidModel:
         raise
     except (LookupError, ValueError):
-        raise InvalidModel("line 1: the declared encoding is not supported. Save the file as UTF-8.") from None
+        raise InvalidModel(f"line 1: the declared encoding is not supported. {OTHER_ENCODING}") from None
     root = builder.close()
     for element in root.iter():
         if not element.tag.isupper():

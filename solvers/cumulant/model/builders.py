@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cumulant import limits
 from cumulant.errors import InvalidModel, TooLarge
-from cumulant.model import declarations, fields, scales
+from cumulant.model import coupling_matrices, declarations, fields, scales
 from cumulant.model.fields import shown
 from cumulant.model.graph import Graph, shape_classes
 from cumulant.model.model import Domain, Model, Scale, Statistics
@@ -28,12 +28,17 @@ _MEANINGS = {
 
 
 def ising(*, scale: Scale, domain: Domain, fields: Any, edges: Any = (), couplings: Any = ()) -> Model:
-    """w(x) = exp(Σ hᵢxᵢ + Σ Jᵢⱼxᵢxⱼ) on the scale "log", and its reciprocal on "energy"."""
+    """w(x) = exp(Σ hᵢxᵢ + Σ Jᵢⱼxᵢxⱼ) on the scale "log", and its reciprocal on "energy". The sum takes each pair once.
+
+    With no `edges`, `couplings` may be the matrix J: symmetric or triangular, and dense or SciPy's sparse.
+    """
     scales.check_scale(scale, _LOG_SCALES)
     if not isinstance(domain, str) or domain not in _DOMAINS:
         raise InvalidModel(f"domain: cannot be {shown(domain)}.{_MEANINGS['domain']}")
     _check_lengths("fields", fields, edges=edges, couplings=couplings)
     h = _parameters(fields, "fields", None, "variable")
+    if coupling_matrices.is_matrix(couplings):
+        edges, couplings = coupling_matrices.as_edges(couplings, edges, len(h))
     ends = _edges(edges, len(h))
     weights = _parameters(couplings, "couplings", len(ends), "edge")
     weights *= scales.sign(scale)

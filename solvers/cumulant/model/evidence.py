@@ -1,5 +1,6 @@
 """Evidence of all three sorts (a state, a set of states, likelihoods) as one log-weight for each state."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,14 +20,12 @@ def log_likelihoods(
     model: Model, evidence: Evidence | None, likelihoods: Likelihoods | None = None, path: str = ""
 ) -> Floats | None:
     """Laid out as the graph's `unary`; None if nothing is observed. `path` prefixes the places that errors name."""
+    evidence, likelihoods = by_variable(evidence, f"{path}evidence"), by_variable(likelihoods, f"{path}likelihoods")
     if not evidence and not likelihoods:
         return None
-    for field, given in (("evidence", evidence), ("likelihoods", likelihoods)):
-        if given and not isinstance(given, Mapping):
-            raise InvalidRequest(f"{path}{field}: must be an object whose keys are variables' names.")
     names, start = model.names, model.graph.state_start
     result = np.zeros(start[-1])
-    for name, observed in (evidence or {}).items():
+    for name, observed in evidence.items():
         place = f"{path}evidence.{name}"
         variable = names.resolve(name, place)
         if observed is None:
@@ -36,21 +35,64 @@ def log_likelihoods(
         if not fields.is_sequence(observed):
             row[state_position(names, variable, observed, place)] = 0
             continue
-        listed: Any = observed
-        if not len(listed):
-            raise InvalidRequest(f"{place}: an empty list allows no state. Use null for an unobserved variable.")
-        for index, state in enumerate(listed):
-            row[state_position(names, variable, state, f"{place}[{index}]")] = 0
-    for name, given in (likelihoods or {}).items():
+        row[_listed_states(names, variable, observed, place)] = 0
+    for name, given in likelihoods.items():
         place = f"{path}likelihoods.{name}"
         variable = names.resolve(name, place)
         if given is None:
             continue
+        if isinstance(given := labelled(given), Mapping):
+            given = _in_state_order(names, variable, given, place)
         values = fields.vector(given, place, int(names.counts[variable]), "state", InvalidRequest)
         fields.refuse(values < 0, values, place, "a likelihood must be at least 0", InvalidRequest)
         with np.errstate(divide="ignore"):
             result[start[variable] : start[variable + 1]] += np.log(values)
     return result
+
+
+def by_variable(given: Any, place: str) -> Mapping[str, Any]:
+    """A pandas Series, such as a row of a table, counts as the mapping from its labels."""
+    if isinstance(given := labelled(given), Mapping):
+        return given
+    if given is None or (fields.is_sequence(given) and not len(given)):
+        return {}
+    raise InvalidRequest(f"{place}: must be an object whose keys are variables' names.")
+
+
+def labelled(value: Any) -> Any:
+    """A pandas Series as a dict, unless its labels are just its positions. Anything else is left as it is."""
+    if getattr(value, "ndim", 0) != 1 or not hasattr(value, "items") or list(value.keys()) == list(range(len(value))):
+        return value
+    if len(result := {str(label): item for label, item in value.items()}) < len(value):
+        raise InvalidRequest("A pandas Series has one label twice. Give each variable or state once.")
+    return result
+
+
+def _listed_states(names: Names, variable: int, listed: Any, place: str) -> list[int]:
+    if not len(listed):
+        raise InvalidRequest(f"{place}: an empty list allows no state. Use null for an unobserved variable.")
+    meaning = 'A list means "one of these states". For a factor on each state, such as [0, 0, 1], use likelihoods.'
+    try:
+        positions = [state_position(names, variable, state, f"{place}[{k}]") for k, state in enumerate(listed)]
+    except InvalidRequest as error:
+        is_vector = len(listed) == names.counts[variable]
+        raise InvalidRequest(error.detail + f" {meaning}" * bool(is_vector)) from None
+    if len(set(positions)) < len(positions):
+        ((repeated, _),) = Counter(positions).most_common(1)
+        state = fields.shown(names.states_of(variable)[repeated])
+        raise InvalidRequest(f"{place}: the state {state} is listed twice. {meaning}")
+    return positions
+
+
+def _in_state_order(names: Names, variable: int, factors: Mapping[Any, Any], place: str) -> list[Any]:
+    """Each key is a state's name, even if it is written as a number: JSON has no other keys."""
+    by_name, labels = {str(key): factor for key, factor in factors.items()}, names.states_of(variable)
+    for unknown in sorted(by_name.keys() - set(labels)):
+        state_position(names, variable, unknown, place)
+    if len(by_name) < len(labels):
+        missing = fields.shown(next(label for label in labels if label not in by_name))
+        raise InvalidRequest(f"{place}: there is no factor for the state {missing}. Each state needs one.")
+    return [by_name[label] for label in labels]
 
 
 def state_position(names: Names, variable: int, state: Any, place: str) -> int:

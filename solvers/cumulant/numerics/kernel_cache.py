@@ -31,6 +31,15 @@ def folders() -> list[Path]:
     return [Path(__file__).parent / "__pycache__", Path(user_cache_dir("cumulant", appauthor=False))]
 
 
+def is_writable() -> bool:
+    for folder in folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return True
+    return False
+
+
 class KernelCache(caching.NullCache):
     """Stands in for a Numba dispatcher's cache. A file that is missing or damaged is compiled again."""
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import pkgutil
 import threading
 import time
@@ -143,6 +144,12 @@ def compile_all(share: int = 0, shares: int = 1) -> None:
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=256, thread_name_prefix="cumulant")
+
+
+if hasattr(os, "register_at_fork"):
+    # A child has none of its parent's threads, so it must not count on the pool's, or on one that was compiling.
+    os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def in_parallel(work: Callable[[int], T], count: int) -> list[T]:

@@ -20,6 +20,7 @@ from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseRes
 from cumulant.operations.infer import answer
 from cumulant.operations.outputs.asked import Asked, Output
 from cumulant.operations.outputs.log_evidence import model_log_z
+from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import MethodSpec
 from cumulant.operations.request.question import tempered
 from cumulant.operations.request.side_questions import side_driver
@@ -31,6 +32,7 @@ from cumulant.solving.driver import Driver
 
 _LEAST_SHARE = 0.05  # seconds: a case can do little with less, so later ones go without instead
 _BYTES_PER_NUMBER, _BYTES_PER_CASE = 80, 1000  # in the results and in their JSON
+_EXPLAINED_CASES = 20  # impossible ones whose conflict is named: each takes as long as thousands of answers
 _WORK_PER_STEP = 30_000_000  # entries of the circuit
 
 
@@ -41,6 +43,7 @@ class BatchResult:
     diagnostics: Diagnostics
 
 
+@operation
 def infer_batch(
     model: Model,
     *,
@@ -88,6 +91,7 @@ class _Batch:
         if compiled_cases.can_answer(asked) and waiting and network_for(asked.model.graph, driver, len(waiting)):
             waiting = self._answer_together(waiting)
         self._answer_apart(waiting)
+        self._explain_impossible_cases()
         for index, error in cases.faults.items():
             self._results.add_problem(index, error)
 
@@ -99,6 +103,21 @@ class _Batch:
             driver.warn(f"{counts.not_attempted:,} of the {cases.count:,} cases were not attempted.")
         exact = counts.exact and not counts.approximate
         return BatchResult(self._results, counts, driver.diagnostics(sorted(outputs) if exact else []))
+
+    def _explain_impossible_cases(self) -> None:
+        model, cases, driver = self._asked.model, self._cases, self._driver
+        impossible = sorted(index for index, error in cases.faults.items() if isinstance(error, ZeroProbability))
+        for index in impossible[:_EXPLAINED_CASES]:
+            from cumulant.operations.request import conflicts  # it loads the SAT solver
+
+            share = (
+                conflicts.SECONDS
+                / min(len(impossible), _EXPLAINED_CASES)
+                / max(driver.seconds_left(), conflicts.SECONDS)
+            )
+            cases.faults[index] = conflicts.explained(
+                model, model.graph, cases.evidence([index])[0], side_driver(driver, share)
+            )
 
     def _answer_together(self, waiting: list[int]) -> list[int]:
         """Returns the cases that the circuit cannot answer."""

@@ -15,6 +15,7 @@ from cumulant.model import fields, slots
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats
+from cumulant.operations.request.entry import operation
 from cumulant.operations.request.family import AS_NUMBERS, family_of, log_z_of, product
 from cumulant.operations.request.methods import Method, MethodSpec
 from cumulant.operations.request.side_questions import side_driver
@@ -43,6 +44,7 @@ class ConjugateResult:
     diagnostics: Diagnostics
 
 
+@operation
 def conjugate(
     model: Model,
     *,

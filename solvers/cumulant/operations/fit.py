@@ -16,6 +16,7 @@ from cumulant.model import slots
 from cumulant.model.model import Model
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Floats, LongRows
+from cumulant.operations.request.entry import operation
 from cumulant.operations.request.family import AS_DOCUMENT, AS_NUMBERS, family_of, log_z_of, product
 from cumulant.operations.request.rows import read_rows
 from cumulant.operations.request.side_questions import has_time, intersection, side_driver
@@ -52,6 +53,7 @@ class FitResult:
     diagnostics: Diagnostics
 
 
+@operation
 def fit(
     model: Model, *, data: Any, l2: float = 0.0, budget: Budget | None = None, control: Control | None = None
 ) -> FitResult:

@@ -21,6 +21,7 @@ from cumulant.operations.outputs.distribution import Distribution, Found
 from cumulant.operations.outputs.log_evidence import log_evidence, model_log_z, remembered_log_z
 from cumulant.operations.outputs.reliability import report
 from cumulant.operations.outputs.results import factor_tables
+from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import MethodSpec
 from cumulant.operations.request.question import solve_question, tempered
 from cumulant.operations.request.side_questions import has_time, side_driver
@@ -51,6 +52,7 @@ _LATER = {
 }
 
 
+@operation
 def infer(
     model: Model,
     *,

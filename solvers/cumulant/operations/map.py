@@ -15,6 +15,7 @@ from cumulant.model.model import Model
 from cumulant.model.names import Names
 from cumulant.numerics.kernels import Ints
 from cumulant.operations.outputs.belief_table import GAP, fill
+from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import Method
 from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
@@ -68,6 +69,7 @@ class MapResult:
     diagnostics: Diagnostics
 
 
+@operation
 def map(
     model: Model,
     *,

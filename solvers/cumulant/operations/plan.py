@@ -10,6 +10,7 @@ from cumulant.model.conditioning import condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.model import Model
 from cumulant.operations.outputs.asked import Output, checked_outputs, wants_of
+from cumulant.operations.request.entry import operation
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
@@ -28,6 +29,7 @@ class PlanResult:
     diagnostics: Diagnostics
 
 
+@operation
 def plan(
     model: Model,
     *,

@@ -13,6 +13,7 @@ from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats
+from cumulant.operations.request.entry import operation
 from cumulant.operations.request.family import AS_DOCUMENT, AS_NUMBERS, family_of
 from cumulant.operations.request.methods import Method
 from cumulant.operations.request.question import solve_question
@@ -38,6 +39,7 @@ class ProjectResult:
     diagnostics: Diagnostics
 
 
+@operation
 def project(
     model: Model, *, family: Model, budget: Budget | None = None, control: Control | None = None
 ) -> ProjectResult:

@@ -13,6 +13,7 @@ from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.operations.outputs.results import optional
+from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import COUNTS
 from cumulant.sampling.samplers import choose_sampler, effective_count
 from cumulant.solving import costs
@@ -37,6 +38,7 @@ class SampleResult:
     log_weights: Floats | None = optional()
 
 
+@operation
 def sample(
     model: Model,
     *,

@@ -1,11 +1,12 @@
 """What a caller allows a request, and how it watches and stops one."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from numbers import Real
 
 from cumulant.errors import InvalidRequest
+from cumulant.solving import machine
 from cumulant.solving.bracket import Bracket
 
 
@@ -19,9 +20,9 @@ class Budget:
 
     def __post_init__(self) -> None:
         for name in ("seconds", "memory_mb"):
-            if not 0 < getattr(self, name) < math.inf:
+            if not isinstance(value := getattr(self, name), Real) or not 0 < value < math.inf:
                 raise InvalidRequest(f"budget.{name}: must be a positive number.")
-        if not self.gap >= 0:
+        if not isinstance(self.gap, Real) or not self.gap >= 0:
             raise InvalidRequest("budget.gap: must be 0 or more.")
 
 
@@ -35,15 +36,11 @@ class Progress:
     """The share of a batch's cases that are answered."""
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass(frozen=True)
 class Control:
     """`cancelled` is polled between steps, and `on_progress` is called whenever the bracket changes."""
 
-    threads: int = field(default_factory=usable_cores)
+    threads: int = field(default_factory=machine.cores)
     cancelled: Callable[[], bool] = lambda: False
     on_progress: Callable[[Progress], None] = lambda progress: None
     spent: float = 0.0  # seconds of the budget that went before the call

@@ -4,6 +4,7 @@ These figures only decide what to try and how much time to keep back. No proof d
 """
 
 import functools
+import sys
 import time
 
 import numpy as np
@@ -42,6 +43,7 @@ STEP = 25e6  # between pauses
 SPLITTING = 2e7  # a run that costs less is not worth splitting into components
 USUAL_UNIT = 1e-9
 _PROBE_UNITS = 300_000.0
+_probe_clock = time.perf_counter if sys.platform == "win32" else time.thread_time  # there it moves in steps of 16 ms
 
 
 def question(graph: Graph) -> float:
@@ -76,8 +78,8 @@ def unit_seconds() -> float:
     tiles, result = np.ones((2, 16, 64, 64))
     best = np.inf
     for _ in range(5):
-        begin = time.thread_time()
+        begin = _probe_clock()
         np.take(table, where, out=tiles.reshape(-1), mode="wrap")
         np.matmul(tiles, tiles[0], out=result)
-        best = min(best, time.thread_time() - begin)
+        best = min(best, _probe_clock() - begin)
     return max(best, 1e-5) / _PROBE_UNITS
