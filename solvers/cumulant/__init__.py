@@ -9,7 +9,7 @@ import importlib
 _HOMES = {
     "errors": ["BudgetTooSmall", "CumulantError", "InvalidModel", "InvalidRequest", "TooLarge", "ZeroProbability"],
     "formats": ["export", "load", "read", "summary"],
-    "model.builders": ["exponential_family", "factor_graph", "from_dict", "ising", "pairwise"],
+    "model.builders": ["bayesian_network", "exponential_family", "factor_graph", "from_dict", "ising", "pairwise"],
     "model.model": ["Model"],
     "operations.batch": ["BatchResult", "infer_batch"],
     "operations.batches.results": ["CaseProblem", "CaseResult"],

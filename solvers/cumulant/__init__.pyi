@@ -8,6 +8,7 @@ from cumulant.formats import export as export
 from cumulant.formats import load as load
 from cumulant.formats import read as read
 from cumulant.formats import summary as summary
+from cumulant.model.builders import bayesian_network as bayesian_network
 from cumulant.model.builders import exponential_family as exponential_family
 from cumulant.model.builders import factor_graph as factor_graph
 from cumulant.model.builders import from_dict as from_dict

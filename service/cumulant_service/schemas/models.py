@@ -1,4 +1,4 @@
-"""The four kinds of model."""
+"""The kinds of model."""
 
 from typing import Annotated, Any, Literal
 
@@ -30,6 +30,14 @@ class FactorGraph(Schema):
 
     kind: Literal["factor_graph"]
     scale: Scale
+    variables: list[Variable]
+    factors: list[Factor] = Field(default_factory=list)
+
+
+class BayesianNetwork(Schema):
+    """Each variable is the last of exactly one scope, after its parents. There is no cycle, and each row sums to 1."""
+
+    kind: Literal["bayesian_network"]
     variables: list[Variable]
     factors: list[Factor] = Field(default_factory=list)
 
@@ -76,7 +84,9 @@ class ExponentialFamily(Schema):
     theta: list[float]
 
 
-ModelDocument = Annotated[FactorGraph | Ising | Pairwise | ExponentialFamily, Field(discriminator="kind")]
+ModelDocument = Annotated[
+    FactorGraph | BayesianNetwork | Ising | Pairwise | ExponentialFamily, Field(discriminator="kind")
+]
 
 MODEL_EXAMPLES: dict[str, dict[str, Any]] = {
     "factor_graph": {
@@ -86,6 +96,14 @@ MODEL_EXAMPLES: dict[str, dict[str, Any]] = {
         "factors": [
             {"scope": ["rain"], "values": [0.8, 0.2]},
             {"scope": ["rain", "grass"], "values": [[0.9, 0.1], [0.05, 0.95]]},
+        ],
+    },
+    "bayesian_network": {
+        "kind": "bayesian_network",
+        "variables": [{"name": "flu", "states": ["no", "yes"]}, {"name": "fever", "states": ["no", "yes"]}],
+        "factors": [
+            {"scope": ["flu"], "values": [0.9, 0.1]},
+            {"scope": ["flu", "fever"], "values": [[0.95, 0.05], [0.2, 0.8]]},
         ],
     },
     "ising": {

@@ -29,7 +29,7 @@ def parameters(model: Model) -> Floats:
         return scales.sign(model.scale) * model.statistics.theta
     if model.kind == "ising":
         return np.concatenate([graph.unary[1::2], graph.weights])
-    if model.kind == "factor_graph":
+    if model.lists_factors:
         return graph.entries()
     return np.concatenate([graph.unary, graph.tables[: slots.statistic_count(model) - len(graph.unary)]])
 
@@ -54,7 +54,7 @@ def with_parameters(model: Model, theta: Floats) -> Model:
     elif model.domain is not None:
         fields, couplings = np.split(theta, [graph.variable_count])
         graph = replace(graph, unary=np.outer(fields, _VALUES[model.domain]).ravel(), weights=couplings)
-    elif model.kind == "factor_graph":
+    elif model.lists_factors:
         graph = graph.with_entries(graph.unary, theta)
     else:
         unary, tables = np.split(theta, [len(graph.unary)])
@@ -64,7 +64,8 @@ def with_parameters(model: Model, theta: Floats) -> Model:
             table_of = np.where(graph.weights == 0, np.int32(len(tables) // size), graph.table_of)
             tables = np.append(tables, np.zeros(size))
             graph = replace(graph, table_of=table_of, table_start=np.arange(0, len(tables) + 1, size), tables=tables)
-    result = replace(model, graph=graph, statistics=statistics, warnings=())
+    kind = "factor_graph" if model.lists_factors else model.kind  # a network's rows need no longer sum to 1
+    result = replace(model, kind=kind, graph=graph, statistics=statistics, warnings=())
     if model.scale != "potential":
         return result
     unary, tables = np.split(written, [len(graph.unary) if model.kind == "pairwise" else 0])
@@ -89,7 +90,7 @@ def matrix(model: Model) -> sparse.csr_array:
         x = _VALUES[model.domain]
         statistic = np.concatenate([rows[:states] // 2, graph.variable_count + factor_of])
         value = np.concatenate([np.tile(x, graph.variable_count), np.tile(np.outer(x, x).ravel(), graph.factor_count)])
-    elif model.kind == "factor_graph":
+    elif model.lists_factors:
         rows, statistic, value = rows[states:], np.arange(total), np.ones(total)
     else:
         statistic = np.concatenate([rows[:states], states + (rows[states:] - states) % max(total - states, 1)])

@@ -42,6 +42,8 @@ def to_dict(model: Model) -> dict[str, Any]:
         for name, named, count in zip(labels, states, names.counts.tolist(), strict=True)
     ]
     document = {"kind": model.kind, "scale": model.scale, "variables": variables}
+    if model.kind == "bayesian_network":
+        del document["scale"]
     if model.statistics is None:
         return document | {
             "factors": _factors(model, labels, _posted(model, model.graph.tables, model.table_potentials))

@@ -4,7 +4,6 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,13 +12,12 @@ import numpy as np
 from cumulant import limits
 from cumulant.errors import CumulantError, InvalidModel, TooLarge
 from cumulant.formats.text import MAX_IMPLIED_ENTRIES, BadNumber, scan
+from cumulant.model import networks
 from cumulant.model.builders import packed_factor_graph
 from cumulant.model.fields import shown
-from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.model.names import Names
-from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Floats, Ints, Longs, Out, kernel
+from cumulant.numerics.kernels import Floats
 
 _END_OF_ROW = " -1 "  # no probability is negative, so this shows where each row ended
 
@@ -146,8 +144,7 @@ class Network:
             values,
             "potential",
         )
-        model = reorder(model)
-        return replace(model, warnings=row_warnings(model) + _cycle_warnings(model))
+        return networks.if_qualified(reorder(model))
 
     def _values(self) -> Floats:
         """The tables, one after another. All their text is read in one go."""
@@ -171,91 +168,3 @@ class Network:
                 part = numbers[begin:end]
             parts.append(part)
         return np.concatenate(parts)
-
-
-def _cycle_warnings(model: Model) -> tuple[str, ...]:
-    """For a network with one table for each variable."""
-    graph, ends = model.graph, model.graph.scope_start[1:] - 1
-    children = graph.scopes[ends]
-    tables = np.empty_like(children)
-    tables[children] = np.arange(len(children))
-    counts = np.bincount(graph.scopes) - 1
-    _strip_childless(graph.scope_start, graph.scopes, tables, counts, np.empty_like(tables))
-    if not counts.any():
-        return ()
-    # Each variable that is left has a child that is left, so following those long enough ends on a cycle.
-    child_of_slot, following = np.repeat(children, graph.arity), np.arange(len(children))
-    leads_on = (counts[child_of_slot] > 0) & (graph.scopes != child_of_slot)
-    following[graph.scopes[leads_on]] = child_of_slot[leads_on]
-    for _ in range(len(children).bit_length()):
-        following = following[following]
-    name = model.names.variable(following[counts.argmax()])
-    return (f"Variable {shown(name)} is its own ancestor, so Z need not be 1.",)
-
-
-@kernel
-def _strip_childless(scope_start: Longs, scopes: Ints, tables: Ints, counts: Out[Longs], queue: Out[Ints]) -> None:
-    """Take out variables with no children for as long as there are any, and keep the `counts` of children."""
-    head = tail = 0
-    for variable in range(len(counts)):
-        if counts[variable] == 0:
-            queue[tail] = variable
-            tail += 1
-    while head < tail:
-        table = tables[queue[head]]
-        head += 1
-        for slot in range(scope_start[table], scope_start[table + 1] - 1):
-            counts[scopes[slot]] -= 1
-            if counts[scopes[slot]] == 0:
-                queue[tail] = scopes[slot]
-                tail += 1
-
-
-def _child_of_table(graph: Graph) -> Longs:
-    """The child of the first factor that has each table, or -1 for a constant."""
-    factors = np.flatnonzero(graph.arity > 0)[::-1]
-    children = np.full(len(graph.table_start) - 1, -1)
-    children[graph.table_of[factors]] = graph.scopes[graph.scope_start[factors + 1] - 1]
-    return children
-
-
-def row_widths(graph: Graph) -> Longs:
-    return np.append(graph.states, 1).astype(np.int64)[_child_of_table(graph)]
-
-
-def _rows(graph: Graph) -> tuple[Longs, Longs]:
-    """The child of each row of each table, and where the row starts."""
-    widths = row_widths(graph)
-    counts = np.diff(graph.table_start) // widths
-    return np.repeat(_child_of_table(graph), counts), ragged.starts(np.repeat(widths, counts))
-
-
-def row_sums(model: Model) -> Floats:
-    """A constant counts as a row that sums to 1."""
-    children, start = _rows(model.graph)
-    assert model.table_potentials is not None
-    with np.errstate(over="ignore"):
-        return np.where(children < 0, 1.0, np.add.reduceat(model.table_potentials, start[:-1]))
-
-
-def row_warnings(model: Model) -> tuple[str, ...]:
-    """Tell of rows that miss 1 by more than the rounding of their decimals, taken to be from three to six."""
-    if model.table_potentials is None:
-        return ()
-    (children, row_start), sums = _rows(model.graph), row_sums(model)
-    rows = np.flatnonzero(np.abs(sums - 1) > 1e-6 * np.diff(row_start))
-    entries, start = ragged.take_rows(np.minimum(model.table_potentials, 2), row_start, rows)
-    allowed = np.zeros(len(rows))
-    for decimals in (5, 4, 3):
-        is_rounded = ragged.reduce_rows(np.logical_and, entries.round(decimals) == entries, start)
-        allowed[is_rounded] = 0.500001 * 10.0**-decimals  # a little over a half, for the rounding of the sum
-    # An entry that is written as 0 can have been rounded down, but not up.
-    rounded = np.where(sums[rows] < 1, np.diff(start), ragged.reduce_rows(np.add, np.sign(entries), start))
-    rows = rows[np.abs(sums[rows] - 1) > allowed * rounded]
-    if not len(rows):
-        return ()
-    return (
-        f"Some rows of this Bayesian network do not sum to 1: one of variable "
-        f"{shown(model.names.variable(children[rows[0]]))} sums to {sums[rows[0]]:.6g}. "
-        "Tables are used as written, so Z need not be 1.",
-    )

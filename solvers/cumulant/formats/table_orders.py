@@ -13,8 +13,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cumulant.formats.network import row_sums, row_warnings, row_widths
 from cumulant.model.model import Model
+from cumulant.model.networks import row_sums, row_widths, wrong_row
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Ints, Longs
 
@@ -42,4 +42,4 @@ def child_slowest(model: Model) -> Model:
 def rows_favour(one: Model, other: Model) -> bool:
     """Whether the rows sum to 1 in `one` reading of a file, and not in the `other`."""
     miss, other_miss = (np.abs(row_sums(model) - 1).max(initial=0) for model in (one, other))
-    return bool(miss <= _MOST_MISS and 2 * miss < other_miss and row_warnings(other))
+    return bool(miss <= _MOST_MISS and 2 * miss < other_miss and wrong_row(other))

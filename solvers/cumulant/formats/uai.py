@@ -9,10 +9,10 @@ import numpy as np
 
 from cumulant import limits
 from cumulant.errors import InvalidModel, InvalidRequest
-from cumulant.formats.network import row_warnings
 from cumulant.formats.scanning import strip_lengths
 from cumulant.formats.table_orders import child_slowest, parents_reversed, rows_favour
 from cumulant.formats.text import NumberFile, check_is_text, first_not_whole, first_true, line_at, shown_bytes
+from cumulant.model import networks
 from cumulant.model.builders import check_scopes, packed_factor_graph
 from cumulant.model.graph import table_sizes
 from cumulant.model.model import Model
@@ -39,13 +39,12 @@ def read(data: bytes, order: str | None = None) -> Model:
     model = packed_factor_graph(names, scope_start, scopes, values, "potential")
     if not is_bayesian:  # pgmpy writes these in the standard order
         return replace(model, warnings=notes)
-    warnings = row_warnings(model)
-    if order == "pgmpy" or (order is None and warnings):
+    if order == "pgmpy" or (order is None and networks.wrong_row(model)):
         other = child_slowest(replace(model, graph=replace(model.graph, scopes=parents_reversed(scope_start, scopes))))
         if order or rows_favour(other, model):
-            model, warnings = other, row_warnings(other)
+            model = other
             notes = () if order else (_REORDERED.format("pgmpy", "only then do its rows sum to 1"),)
-    return replace(model, warnings=notes + warnings)
+    return networks.if_qualified(replace(model, warnings=notes))
 
 
 def _is_from_pyagrum(data: bytes, is_bayesian: bool, scope_start: Longs) -> bool:

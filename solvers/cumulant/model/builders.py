@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cumulant import limits
 from cumulant.errors import InvalidModel, TooLarge
-from cumulant.model import coupling_matrices, declarations, fields, scales
+from cumulant.model import coupling_matrices, declarations, fields, networks, scales
 from cumulant.model.fields import shown
 from cumulant.model.graph import Graph, shape_classes
 from cumulant.model.model import Domain, Model, Scale, Statistics
@@ -95,6 +95,11 @@ def factor_graph(*, scale: Scale, variables: Any, factors: Any = ()) -> Model:
     return _posted_factors(names, fields.sequence(factors, "factors"), scale, "factors[{}]".format)
 
 
+def bayesian_network(*, variables: Any, factors: Any = ()) -> Model:
+    """A `factor_graph` of probabilities, in which each variable is last in one scope, after its parents."""
+    return networks.checked(factor_graph(scale="potential", variables=variables, factors=factors))
+
+
 @fields.without_collections()
 def exponential_family(*, scale: Scale, variables: Any, statistics: Any, theta: Any) -> Model:
     """w(x) = exp(θ·T(x)) on the scale "log". `statistics` are {"name", "terms"}, and each is the sum of its terms."""
@@ -126,7 +131,7 @@ def exponential_family(*, scale: Scale, variables: Any, statistics: Any, theta: 
 
 
 _BUILDERS: dict[str, Callable[..., Model]] = {
-    builder.__name__: builder for builder in (factor_graph, ising, pairwise, exponential_family)
+    builder.__name__: builder for builder in (factor_graph, bayesian_network, ising, pairwise, exponential_family)
 }
 
 

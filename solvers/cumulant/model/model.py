@@ -8,7 +8,7 @@ from cumulant.model.graph import Graph
 from cumulant.model.names import Names
 from cumulant.numerics.kernels import Floats, Ints
 
-Kind = Literal["factor_graph", "ising", "pairwise", "exponential_family"]
+Kind = Literal["factor_graph", "bayesian_network", "ising", "pairwise", "exponential_family"]
 Scale = Literal["potential", "log", "energy"]
 Domain = Literal["spin", "binary"]
 
@@ -40,3 +40,8 @@ class Model:
     unary_potentials: Floats | None = None
     table_potentials: Floats | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def lists_factors(self) -> bool:
+        """Whether its parameters are the entries of posted `factors`."""
+        return self.kind in ("factor_graph", "bayesian_network")

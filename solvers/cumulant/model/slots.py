@@ -19,7 +19,7 @@ def statistic_count(model: Model) -> int:
         return len(model.statistics.theta)
     if model.kind == "ising":
         return graph.variable_count + graph.factor_count
-    if model.kind == "factor_graph":
+    if model.lists_factors:
         return int(graph.entry_start[-1])
     return len(graph.unary) + (1 if model.shared_table else graph.factor_count) * int(graph.states[0]) ** 2
 

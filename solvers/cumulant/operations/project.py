@@ -97,7 +97,7 @@ def _freely(target: Graph, family: Model, driver: Driver) -> tuple[Model, Floats
         np.concatenate([beliefs.variables, beliefs.factors[target.entry_start[-1] :]]),
         statistics.matrix(family),
     )
-    if family.kind in ("factor_graph", "pairwise") and slots.logs(target).min(initial=0) == -math.inf:
+    if (family.lists_factors or family.kind == "pairwise") and slots.logs(target).min(initial=0) == -math.inf:
         unused = ((shares > 0) @ abs(matrix) == 0) & (matrix.sum(axis=0) > 0) & ((matrix < 0).sum(axis=0) == 0)
         family = statistics.with_parameters(family, np.where(unused, -np.inf, statistics.parameters(family)))
     return family, shares @ matrix

@@ -29,7 +29,7 @@ def family_of(model: Model, driver: Driver, path: str = "model") -> Family:
     if count > MAX_ANSWER_NUMBERS:
         raise TooLarge(f"{path}: has {count:,} statistics, and the limit for an answer is {MAX_ANSWER_NUMBERS:,}.")
     allowance.require(statistics.BYTES_PER_SLOT * slots.count(model.graph), f"listing the statistics of the {path}")
-    named = model.graph.factor_count * (model.kind in ("factor_graph", "exponential_family"))
+    named = model.graph.factor_count * (model.kind not in ("ising", "pairwise"))
     driver.reserve = min(3 * count * costs.WRITTEN_NUMBER + named * costs.PYTHON_ITEM, driver.budget.seconds / 2)
     return Family.of(model, condition(model.graph, keep_idle=True, memory=allowance.memory))
 

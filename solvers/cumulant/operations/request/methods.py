@@ -187,7 +187,7 @@ class Method:
 
     @property
     def _parts_name(self) -> str:
-        return {"factor_graph": "factors", "exponential_family": "statistics"}.get(self._model.kind, "edges")
+        return "factors" if self._model.lists_factors else "edges" if self._model.statistics is None else "statistics"
 
 
 def _is_number(value: Any) -> bool:
