@@ -9,6 +9,7 @@ from cumulant.auto import warm_up
 from cumulant.auto.lane import Specialist
 from cumulant.auto.warm_up import has_room_for_parents
 from cumulant.methods.bethe import solver as bethe
+from cumulant.methods.boundary import solver as boundary
 from cumulant.methods.dense_spins import gaussian, quadratic
 from cumulant.methods.directed.ascent import Ascent
 from cumulant.methods.kikuchi import solver as kikuchi
@@ -95,5 +96,6 @@ SPECIALISTS = (
     Specialist("trees", "upper", trw.solve, instead_of="mini_bucket", certificate=None),
     # Estimates
     Specialist("bethe", "estimate", bethe.solve, share=_share_for_messages, certificate=None),
+    Specialist("boundary", "estimate", boundary.solve, boundary.applies, 0.4),
     Specialist("kikuchi", "estimate", kikuchi.solve, share=_share_for_messages, certificate=None),
 )

@@ -54,12 +54,17 @@ def _search(
         found += 1
 
 
-def sweep_orders(graph: Graph, first: Ints) -> Iterator[Ints]:
-    """Orders that take `first` and then move a front across each component. They use distances from its corners."""
-    count = graph.variable_count
-    rest = np.ones(count, np.bool_)
-    rest[first] = False
-    variables = np.flatnonzero(rest).astype(np.int32)
+class Corners(NamedTuple):
+    """Some variables' components, and their distances from two pairs of opposite corners of each."""
+
+    component: Ints
+    start: Ints
+    end: Ints
+    side: Ints
+    other_side: Ints
+
+
+def corners(graph: Graph, variables: Ints) -> Corners:
     component, distance, _ = search(graph, variables)
     degree = np.diff(graph.incidence.start)[variables]
     component = component[variables]
@@ -71,15 +76,24 @@ def sweep_orders(graph: Graph, first: Ints) -> Iterator[Ints]:
         np.maximum.at(best, component, key)
         return search(graph, variables[key == best[component]]).distance[variables]
 
-    def by(major: Ints, minor: Ints) -> Ints:
-        return np.concatenate([first, variables[np.lexsort((minor, major, component))]])
-
     start = from_the_most(distance[variables])
     end = from_the_most(start)
     middle = from_the_most(-(start + end) - 2 * np.abs(start - end))
     side = from_the_most(middle - 2 * np.abs(start - end))
+    return Corners(component, start, end, side, from_the_most(side))
+
+
+def sweep_orders(graph: Graph, first: Ints) -> Iterator[Ints]:
+    """Orders that take `first` and then move a front across each component."""
+    rest = np.ones(graph.variable_count, np.bool_)
+    rest[first] = False
+    variables = np.flatnonzero(rest).astype(np.int32)
+    component, start, end, side, other_side = corners(graph, variables)
+
+    def by(major: Ints, minor: Ints) -> Ints:
+        return np.concatenate([first, variables[np.lexsort((minor, major, component))]])
+
     yield by(start, side)
-    other_side = from_the_most(side)
     yield by(start - end, side - other_side)
     yield by(start - side, start - other_side)
     yield by(start - other_side, start - side)
