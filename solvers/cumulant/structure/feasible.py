@@ -1,22 +1,22 @@
 """What a SAT solver can tell: a joint state of positive weight, that there is none, or the states that are in none."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Generator
+from contextlib import suppress
 
 import numpy as np
-from pysat.solvers import Glucose42
 
-from cumulant.errors import ZeroProbability
+from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, Ints, clock
 from cumulant.solving import costs
-from cumulant.solving.pausing import Pausing
+from cumulant.solving.pausing import Pausing, as_steps, while_patient
 from cumulant.solving.steps import Allowance, Step
+from cumulant.structure.sat.clauses import BYTES_A_LITERAL, BYTES_A_STATE, encode
+from cumulant.structure.sat.solver import SatSolver
 
-_CLAUSES_A_STEP = 20_000
-_CONFLICTS_A_STEP = 1000
-_BYTES_A_CLAUSE = 150
+_CHEAP_LITERALS = 1_000_000  # a formula this long is made whole: more saves rounds, and may be wasted
+_PROBE_CONFLICTS = 1000  # for one state: more settles harder ones, and leaves less time for the rest
 PENALTY = -100.0  # an entry below this is searched around as if it were impossible
 
 
@@ -67,82 +67,47 @@ def search(
     if not graph.has_zeros or not violated(graph, state).any():
         return state
 
-    literals = _literals(graph)
-    waiting, clause_count = zero_counts(graph), len(literals)
-    allowance.require(_BYTES_A_CLAUSE * clause_count, "the search for a possible state")
-    with Glucose42() as solver, closing(_domain_clauses(graph, literals)) as domains:
-        for clauses in domains:
-            solver.append_formula(clauses)
-            yield Step(method)
-        while (broken := violated(graph, state)).any():
-            # Broken factors go in, and others while that is cheap: most of a huge model may never be needed.
-            spare = (waiting > 0) & (np.cumsum(waiting) <= 10 * _CLAUSES_A_STEP)
-            factors = np.flatnonzero(broken | spare)
-            clause_count += int(waiting[factors].sum())
-            allowance.require(_BYTES_A_CLAUSE * clause_count, "the search for a possible state")
-            batches = np.flatnonzero(np.diff(np.cumsum(waiting[factors]) // _CLAUSES_A_STEP)) + 1
-            for batch in np.split(factors, batches):
-                solver.append_formula(_nogoods(graph.with_factors(batch), literals))
-                yield Step(method)
-            waiting[factors] = 0
-            solver.set_phases(np.where(indicator(graph, state) > 0, literals, -literals).tolist())
-            while True:
-                solver.conf_budget(_CONFLICTS_A_STEP)
-                if (satisfiable := solver.solve_limited()) is not None:
-                    break
-                yield Step(method)
-            if not satisfiable:
-                raise ZeroProbability
-            state = likeliest(graph, np.isin(literals, solver.get_model()).astype(np.float64))
+    waiting, included = zero_counts(graph) * np.maximum(graph.arity, 2), np.zeros(graph.factor_count, np.bool_)
+    while (broken := violated(graph, state)).any():
+        # Broken factors go in, and others while that is cheap: most of a huge model may never be needed.
+        spare = max(_CHEAP_LITERALS, waiting[included].sum())
+        included |= broken | ((waiting > 0) & (np.cumsum(waiting * ~included) <= spare))
+        solver = yield from as_steps(_solver(graph.with_factors(np.flatnonzero(included)), allowance), method)
+        solver.prefer(indicator(graph, state) > 0)
+        if not (yield from as_steps(solver.solve(), method)):
+            raise ZeroProbability
+        state = likeliest(graph, solver.chosen().astype(np.float64))
     return state
 
 
 def impossible_states(graph: Graph, allowance: Allowance, seconds: float) -> Pausing[Bools]:
     """States that no possible joint state has, as far as about `seconds` of search can prove."""
-    literals, clause_count = _literals(graph), int(zero_counts(graph).sum()) + len(graph.unary)
-    possible, impossible = np.zeros((2, len(literals)), np.bool_)
-    if clause_count > min(10 * _CLAUSES_A_STEP, allowance.memory / _BYTES_A_CLAUSE, seconds / costs.PYTHON_ITEM):
-        return impossible
-    deadline = clock() + seconds
-    with Glucose42() as solver:
-        for clauses in (*_domain_clauses(graph, literals), _nogoods(graph, literals)):
-            solver.append_formula(clauses)
-        while clock() < deadline and len(undecided := np.flatnonzero(~possible & ~impossible)):
-            yield
-            state = undecided[0]
-            solver.set_phases(literals[undecided].tolist())
-            solver.conf_budget(_CONFLICTS_A_STEP)
-            satisfiable = solver.solve_limited([int(literals[state])])
-            if satisfiable:
-                possible |= np.isin(literals, solver.get_model())
-            elif satisfiable is None:
-                possible[state] = True
-            else:
-                impossible[state] = True
-                solver.add_clause([-int(literals[state])])
-    return impossible
+    deadline, size = clock() + seconds, _size(graph)
+    if size > min(allowance.memory, BYTES_A_LITERAL * min(_CHEAP_LITERALS, seconds / costs.SORTED_ITEM)):
+        return np.zeros(len(graph.unary), np.bool_)
+
+    def patient() -> bool:
+        return clock() < deadline
+
+    solver = yield from _solver(graph, allowance)
+    with suppress(BudgetTooSmall):
+        if (is_satisfiable := (yield from while_patient(solver.solve(), patient))) is False:
+            return np.ones(len(graph.unary), np.bool_)
+        settled = solver.chosen()
+        while is_satisfiable and patient() and not (settled := settled | solver.ruled_out()).all():
+            state = int(settled.argmin())
+            solver.prefer(~settled)
+            if (yield from solver.solve(int(solver.formula.literal_of[state]), _PROBE_CONFLICTS)):
+                settled |= solver.chosen()
+            settled[state] = True
+    return solver.ruled_out()
 
 
-def _literals(graph: Graph) -> np.ndarray:
-    """The literal that says "this state may be taken". The two states of a binary variable share a proposition."""
-    literals = np.arange(1, len(graph.unary) + 1)
-    first = graph.state_start[:-1][graph.states == 2]
-    literals[first] = -literals[first + 1]
-    return literals
+def _size(graph: Graph) -> float:
+    """The most bytes that a solver for the graph starts with."""
+    return BYTES_A_LITERAL * float(zero_counts(graph) @ (graph.arity + 1.0)) + BYTES_A_STATE * len(graph.unary)
 
 
-def _domain_clauses(graph: Graph, literals: np.ndarray) -> Generator[list[list[int]], None, None]:
-    """Each variable has a state. It may have several, since every other clause only forbids."""
-    yield (-literals[graph.unary == -np.inf, None]).tolist()
-    for size in np.unique(graph.states).tolist():
-        first = graph.state_start[:-1][graph.states == size]
-        for batch in np.array_split(first, 1 + len(first) * size // (4 * _CLAUSES_A_STEP)):
-            yield literals[batch[:, None] + np.arange(size)].tolist()
-
-
-def _nogoods(graph: Graph, literals: np.ndarray) -> Iterator[list[int]]:
-    """A clause against each impossible entry."""
-    for shape, factors, scopes in graph.shape_groups():
-        tables = graph.tables[ragged.positions(graph.table_start, graph.table_of[factors])].reshape(-1, *shape)
-        row, *states = np.nonzero(tables == -np.inf)
-        yield from (-literals[graph.state_start[scopes[row]] + np.stack(states, axis=1)]).tolist()
+def _solver(graph: Graph, allowance: Allowance) -> Pausing[SatSolver]:
+    allowance.require(_size(graph), "the search for a possible state")
+    return SatSolver((yield from encode(graph, soft=False)), allowance)

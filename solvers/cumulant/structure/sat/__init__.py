@@ -1,0 +1,1 @@
+"""Satisfiability: a graph as clauses, and a solver that learns from conflicts."""
