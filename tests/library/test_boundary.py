@@ -36,7 +36,7 @@ def models():
     )
 
 
-@pytest.mark.parametrize("model", models(), ids=["diluted glass", "torus", "colouring"])
+@pytest.mark.parametrize("model", list(models()), ids=["diluted glass", "torus", "colouring"])
 def test_each_bond_is_within_its_error_of_the_truth(model):
     truth = cumulant.infer(model, method="exact", outputs=["belief_arrays"], budget=cumulant.Budget(60))
     steps = reports(model.graph)
