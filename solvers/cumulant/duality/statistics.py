@@ -100,12 +100,18 @@ def matrix(model: Model) -> sparse.csr_array:
 
 
 def means(model: Model, beliefs: Beliefs) -> Floats:
+    """Without `matrix` where that can be done: it takes ten times the beliefs' memory, and cannot be paused."""
     assert beliefs.factors is not None
-    if model.domain is not None:  # on a huge lattice the matrix takes a second to make, and cannot be paused
+    if model.domain is not None:
         x = _VALUES[model.domain]
         products = beliefs.factors.reshape(-1, 4) @ np.outer(x, x).ravel()
         return np.concatenate([beliefs.variables.reshape(-1, 2) @ x, products])
-    return np.concatenate([beliefs.variables, beliefs.factors]) @ matrix(model)
+    if model.statistics is not None:
+        return np.concatenate([beliefs.variables, beliefs.factors]) @ matrix(model)
+    if model.kind != "pairwise":
+        return beliefs.factors
+    tables, weights = beliefs.factors.reshape(-1, int(model.graph.states[0]) ** 2), model.graph.weights
+    return np.append(beliefs.variables, weights @ tables if model.shared_table else weights[:, None] * tables)
 
 
 def conditioned_matrix(model: Model, conditioned: Conditioned) -> tuple[sparse.csr_array, Floats]:

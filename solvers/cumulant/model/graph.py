@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bools, Floats, Frozen, IntRows, Ints, Longs, frozen
+from cumulant.numerics.kernels import Bools, Floats, Frozen, IntRows, Ints, Longs, Out, frozen, kernel, u
 
 
 class Incidence(NamedTuple):
@@ -267,10 +267,21 @@ class Beliefs:
 def independent_factor_beliefs(graph: Graph, marginals: Floats) -> Floats:
     """The factors' beliefs if the variables were independent, with these marginals."""
     result = np.empty(graph.entry_start[-1])
-    for shape, factors, scopes in graph.shape_groups():
-        product = np.ones((len(factors), 1))
-        for axis, size in enumerate(shape):
-            marginal = marginals[graph.state_start[scopes[:, axis], None] + np.arange(size)]
-            product = (product[:, :, None] * marginal[:, None, :]).reshape(len(factors), -1)
-        result[graph.entry_start[factors, None] + np.arange(product.shape[1])] = product
+    _multiply_out(graph.state_start, graph.scope_start, graph.scopes, graph.entry_start, marginals, result)
     return result
+
+
+@kernel
+def _multiply_out(
+    state_start: Longs, scope_start: Longs, scopes: Ints, entry_start: Longs, marginals: Floats, result: Out[Floats]
+) -> None:
+    """Each table grows from its last axis: every state of the next one takes a scaled copy of what is there."""
+    for factor in range(len(entry_start) - 1):
+        begin, size = entry_start[factor], 1
+        result[begin] = 1.0
+        for slot in range(scope_start[factor + 1] - 1, scope_start[factor] - 1, -1):
+            first, last = state_start[scopes[slot]], state_start[scopes[slot] + 1]
+            for state in range(last - first - 1, -1, -1):
+                for k in range(size):
+                    result[u(begin + state * size + k)] = result[u(begin + k)] * marginals[u(first + state)]
+            size *= last - first

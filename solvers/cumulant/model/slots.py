@@ -1,10 +1,13 @@
 """A graph's slots: its unary entries and then its factors' entries, as one flat array."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
+from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, LongRows, Longs
 
 
@@ -31,6 +34,19 @@ def table_start(graph: Graph) -> Longs:
 
 def logs(graph: Graph) -> Floats:
     return np.concatenate([graph.unary, graph.entries()])
+
+
+def logs_in_pieces(graph: Graph) -> Iterator[tuple[slice, Floats, Longs]]:
+    """For a few factors at a time: where their entries are among all, their log-weights, and where each starts."""
+    size = ragged.common_length(graph.table_start)
+    for part in ragged.row_chunks(graph.entry_start):
+        start, tables = graph.entry_start[part.start : part.stop + 1], graph.table_of[part]
+        if size:
+            logs = (graph.tables.reshape(-1, size).take(tables, axis=0) * graph.weights[part, None]).ravel()
+        else:
+            logs = graph.tables[ragged.positions(graph.table_start, tables)]
+            logs *= np.repeat(graph.weights[part], np.diff(start))
+        yield slice(start[0], start[-1]), logs, start - start[0]
 
 
 def graph_with(graph: Graph, values: Floats) -> Graph:

@@ -16,6 +16,12 @@ def chunks(count: int) -> Iterator[slice]:
     return (slice(begin, min(begin + _CHUNK, count)) for begin in range(0, count, _CHUNK))
 
 
+def row_chunks(start: Longs) -> Iterator[slice]:
+    """Stretches of whole rows, with about as many values as one of `chunks`."""
+    firsts = np.unique(np.searchsorted(start, np.arange(0, start[-1], _CHUNK), "right") - 1).tolist()
+    return map(slice, firsts, [*firsts[1:], len(start) - 1])
+
+
 def starts(lengths: ArrayLike) -> Longs:
     """Where each row starts, and after them the total length."""
     lengths = np.asarray(lengths)

@@ -8,13 +8,12 @@ import numpy as np
 
 from cumulant.errors import ZeroProbability
 from cumulant.exact.circuit.cache import network_for
-from cumulant.model import slots
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats, Ints
 from cumulant.operations.batches import compiled_cases
-from cumulant.operations.outputs import belief_bounds
+from cumulant.operations.outputs import belief_bounds, workload
 from cumulant.operations.outputs.asked import BY_STATE, FROM_SAMPLES, Asked, InferResult, Output, wants_of
 from cumulant.operations.outputs.certificate import certificate
 from cumulant.operations.outputs.distribution import Distribution, Found
@@ -25,7 +24,6 @@ from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import MethodSpec
 from cumulant.operations.request.question import solve_question, tempered
 from cumulant.operations.request.side_questions import has_time, side_driver
-from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics, Run
@@ -34,12 +32,6 @@ from cumulant.solving.uncertainty import deviation
 
 __all__ = ["InferResult", "Output", "answer", "infer"]
 
-# For each slot of the model: the work on an output that comes after the solver has stopped.
-_FINISHING_SECONDS = {
-    "certificate": 6 * costs.NUMPY_ENTRY,
-    "means": 3 * costs.SWEPT_ENTRY,
-    "entropy": 3 * costs.SWEPT_ENTRY,
-}
 _COUNTING_WEIGHT = 0.2  # the time for turning samples into an output, beside 1 for drawing them
 # The outputs that follow from the solved question, and their functions. Those of the moments load SciPy.
 _LATER = {
@@ -69,10 +61,7 @@ def infer(
     """Bracket log Z under the evidence. `method` is a name, or a mapping with "name" and the method's options."""
     driver = Driver(budget, control)
     asked = Asked(model, method, query, outputs, joints)
-    finishing = sum(_FINISHING_SECONDS.get(output, 0.0) for output in asked.outputs)
-    driver.reserve = min(
-        asked.writing_seconds + (finishing and finishing * slots.count(model.graph)), driver.budget.seconds / 2
-    )
+    workload.set_time_aside(asked, driver)
     graph, observed = tempered(model.graph, beta), log_likelihoods(model, evidence, likelihoods)
     return _from_circuit(asked, graph, observed, driver) or answer(asked, graph, beta, observed, driver)
 
@@ -96,7 +85,7 @@ def _from_circuit(asked: Asked, graph: Graph, evidence: Floats | None, driver: D
 def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, driver: Driver) -> InferResult:
     """One question to `graph`, the model at `beta`, by the method that was asked for."""
     outputs, method, memory = asked.outputs, asked.method, driver.allowance().memory
-    driver.allowance().require(*_working_memory(asked))
+    workload.set_memory_aside(asked, driver)
     shares = _Shares(asked, beta, evidence, driver)
     solved = solve_question(
         graph, evidence, method, wants_of(outputs, graph, memory), driver, share=shares.take("log_z"),
@@ -142,16 +131,6 @@ def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, dri
     if method.name == "trw" and "rho" in solution.extras:
         diagnostics.rho = method.posted_rho(solution.extras["rho"], solved.conditioned)
     return InferResult(solution.bracket, diagnostics, log_z_interval=solution.extras.get("log_z_interval"), **fields)
-
-
-def _working_memory(asked: Asked) -> tuple[float, str]:
-    """What the most demanding of the moments takes, so that it is refused before any time is spent."""
-    if not (moments := asked.outputs & {"means", "covariance", "entropy"}):
-        return 0.0, ""
-    from cumulant.duality.statistics import BYTES_PER_SLOT
-
-    squares = slots.statistic_count(asked.model) ** 2 * ("covariance" in moments)
-    return BYTES_PER_SLOT * slots.count(asked.model.graph) + 32 * squares, f"the output {min(moments)}"
 
 
 def _needed(asked: Asked) -> Ints | None:

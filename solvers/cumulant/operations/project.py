@@ -49,6 +49,7 @@ def project(
         raise InvalidRequest(f"family: must be a model, not {fields.shown(family)}.")
     target = _in_order_of(family, model)
     family_of(family, driver, "family")
+    driver.allowance().require(statistics.BYTES_PER_SLOT * slots.count(target), "the projection")
     if (least := _SETUPS * (setup_seconds(target) + setup_seconds(family.graph))) > max(driver.seconds_left(), 0.2):
         detail = f"budget.seconds: a projection of this size takes at least {least:.2g} s. Raise the budget."
         raise BudgetTooSmall(detail, seconds=least)

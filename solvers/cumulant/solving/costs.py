@@ -39,6 +39,7 @@ RUN = 100_000.0  # to start a run
 LEAF = 8.0  # for each entry of a leaf
 ROTATION = 14.0  # for each move tried in annealing a tree
 ANNEALING = 400_000.0  # to start annealing
+TREE_NODE = 50.0  # for each node, to make a tree afresh
 STEP = 25e6  # between pauses
 SPLITTING = 2e7  # a run that costs less is not worth splitting into components
 USUAL_UNIT = 1e-9

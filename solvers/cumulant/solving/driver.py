@@ -69,6 +69,7 @@ class Driver:
         self.errors: dict[str, float | None] = {}
         self.sources: dict[str, str] = {}
         self.reserve = 0.0  # seconds kept back for writing the answer
+        self.held = 0.0  # bytes kept back for the outputs
         self._started = clock() - self.control.spent
         self._runs: dict[tuple[str, Gives], Run] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -86,7 +87,8 @@ class Driver:
     def allowance(self, share: float = 1.0) -> Allowance:
         """The request's memory and threads, and a share of the time that is left."""
         kept = max(self.seconds_left(), 0.0) * (1 - share)
-        return Allowance(self.budget.memory_mb * 2**20, self.control.threads, lambda: self.seconds_left() - kept)
+        memory = self.budget.memory_mb * 2**20 - self.held
+        return Allowance(memory, self.control.threads, lambda: self.seconds_left() - kept)
 
     def solve(self, steps: Steps, allowance: Allowance | None = None, *, headline: bool = True) -> Solution:
         """Run a solver until it ends or must stop. It always gets its first step.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -186,16 +186,19 @@ class Engine:
         if self.schedule.wants == "factor_beliefs":
             leaves = self.arena[self.leaves_at : self.unary_at]
             if self.shares_tables:
-                leaves = leaves[ragged.positions(graph.table_start, graph.table_of)]
+                leaves = replace(graph, tables=leaves, weights=np.ones(graph.factor_count)).entries()
+            else:
+                leaves = leaves.copy()
             begin = len(leaves)
             tables = self._normalised(leaves, self.arena[:begin], graph.entry_start)
-        unary = self.arena[self.unary_at : self.one_at]
+        unary = self.arena[self.unary_at : self.one_at].copy()
         return Beliefs(self._normalised(unary, self.arena[begin : begin + len(unary)], graph.state_start), tables)
 
     def _normalised(self, leaves: Floats, adjoints: Floats, start: Longs) -> Floats:
-        return (
-            ragged.normalise(leaves * adjoints, start) if self.linear else ragged.softmax(leaves + adjoints, start)[0]
-        )
+        """It writes over `leaves`."""
+        if self.linear:
+            return ragged.normalise(np.multiply(leaves, adjoints, out=leaves), start)
+        return ragged.softmax(np.add(leaves, adjoints, out=leaves), start)[0]
 
 
 class _Leaves(NamedTuple):

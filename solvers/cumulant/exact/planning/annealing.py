@@ -24,7 +24,8 @@ _LAST_BETA, _QUENCH = 20.0, 100.0  # where cooling ends, and where the last few 
 
 def effort(tree: Tree, sweeps: int) -> float:
     """What `anneal` costs."""
-    return costs.ANNEALING * (1 + len(tree.movable) / 1000) + sweeps * len(tree.movable) * costs.ROTATION
+    rebuilding = costs.TREE_NODE * len(tree.sizes)
+    return costs.ANNEALING * (1 + len(tree.movable) / 1000) + rebuilding + sweeps * len(tree.movable) * costs.ROTATION
 
 
 def anneal(
@@ -78,7 +79,7 @@ class _Window:
         bit = np.empty(len(variables), np.int64)
         bit[np.argsort(kind, kind="stable")] = ragged.spans(64 * ragged.starts(words)[:-1], counts)
         self.bits = np.zeros((len(self.nodes), words.sum()), np.int64)
-        rows = np.repeat(np.arange(len(self.nodes)), np.diff(tree.scope_start)[self.nodes])
+        rows = np.repeat(np.arange(len(self.nodes)), tree.scope_start[self.nodes + 1] - tree.scope_start[self.nodes])
         np.bitwise_or.at(self.bits, (rows, bit[variable_of] >> 6), np.int64(1) << (bit[variable_of] & 63))
         self.powers = np.exp2(np.minimum(np.log2(np.repeat(lengths, words))[:, None] * np.arange(65), 200))
         self.sizes, self.work = tree.sizes[self.nodes], tree.work[products]

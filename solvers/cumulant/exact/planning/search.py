@@ -121,7 +121,7 @@ def start(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
 
 def improve(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
     """Anneal for twice as long in each round, by turns from a melt of the best tree and gently."""
-    while record.tree is not None and goal.patient():
+    while record.tree is not None and len(record.tree.movable) and goal.patient():
         tree, cost = record.tree, goal.cost(record.tree)
         sweeps = _FIRST_SWEEPS << min(record.rounds, 7 + record.rounds // 4)
         effort = annealing.effort(tree, sweeps)

@@ -1,20 +1,45 @@
 """The output `entropy`."""
 
+import functools
 import math
 from dataclasses import replace
-from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from cumulant.model import slots
+from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import Floats
 from cumulant.operations.outputs.distribution import Distribution, Found
-from cumulant.operations.outputs.moments import expectation
 from cumulant.operations.request.methods import Method
 from cumulant.operations.request.question import solve_question
 from cumulant.operations.request.side_questions import has_time
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.driver import Driver
+
+
+class _Sums(NamedTuple):
+    """Over all tables, of expectations of a table's log-weight t."""
+
+    mean: float  # E[t]
+    size: float  # E|t|
+    deviation: float  # E|t − E[t]|
+    variance: float
+
+
+def _sums(graph: Graph, unary: Floats, beliefs: Beliefs) -> _Sums:
+    factors = beliefs.factors
+    assert factors is not None
+    of_factors = ((factors[where], logs, start) for where, logs, start in slots.logs_in_pieces(graph))
+    pieces = []
+    for shares, logs, start in chain([(beliefs.variables, unary.copy(), graph.state_start)], of_factors):
+        logs[(shares == 0) | (logs == -np.inf)] = 0
+        means = ragged.reduce_rows(np.add, shares * logs, start)
+        spread = np.abs(logs - np.repeat(means, np.diff(start)))
+        pieces.append((means.sum(), shares @ np.abs(logs), shares @ spread, shares @ np.minimum(spread, 1e100) ** 2))
+    return _Sums(*map(math.fsum, zip(*pieces, strict=True)))
 
 
 def entropy(distribution: Distribution, driver: Driver) -> Found:
@@ -27,34 +52,27 @@ def entropy(distribution: Distribution, driver: Driver) -> Found:
         solved = solve_question(graph, observed, auto, "factor_beliefs", driver, share=0.4, headline=False)
         solved = replace(solved, warn=lambda _: None)  # its beliefs are not the answer's
     log_z, beliefs = solved.solution.bracket, solved.beliefs
-    assert beliefs.factors is not None
-    shares, logs, start = (
-        np.concatenate([beliefs.variables, beliefs.factors]),
-        slots.logs(graph),
-        slots.table_start(graph),
-    )
-    logs[: len(graph.unary)] += 0.0 if observed is None else observed
-    logs[(shares == 0) | (logs == -np.inf)] = 0
-    table_means = ragged.reduce_rows(np.add, shares * logs, start)
-    deviations = logs - np.repeat(table_means, np.diff(start))
+    sums_of = functools.partial(_sums, graph, graph.unary if observed is None else graph.unary + observed)
+    sums = sums_of(beliefs)
     most = float(np.log(solved.conditioned.graph.states).sum()) * (1 + 64 * rounding.EPSILON)
-    mean = replace(distribution, solved=solved).from_beliefs(partial(expectation, logs), is_probability=False)
-    estimate = None if log_z.estimate is None else log_z.estimate - graph.constant - float(table_means.sum())
+    mean = replace(distribution, solved=solved).from_beliefs(
+        lambda each: (sums if each is beliefs else sums_of(each)).mean, is_probability=False
+    )
+    estimate = None if log_z.estimate is None else log_z.estimate - graph.constant - sums.mean
     error = None if log_z.error is None or mean.error is None else log_z.error + mean.error
 
     if solved.solution.exact_beliefs and estimate is not None:
         # A belief is a ratio of two sums, each as accurate as Z.
-        margin = log_z.width + math.expm1(solved.solution.rounding) * float(shares @ np.abs(deviations))
-        margin += (
-            (64 + np.diff(start).max(initial=0)) * rounding.EPSILON * (shares @ np.abs(logs) + abs(graph.constant))
-        )
+        margin = log_z.width + math.expm1(solved.solution.rounding) * sums.deviation
+        longest = max(graph.states.max(initial=0), np.diff(graph.table_start).max(initial=0))
+        margin += (64 + longest) * rounding.EPSILON * (sums.size + abs(graph.constant))
         lower, upper = max(float(estimate - margin), 0.0), min(float(estimate + margin), most)
         return Found(Bracket(lower, upper, estimate, exact=True), mean.source, exact=True)
     if not math.isfinite(log_z.width):
         return Found(Bracket(0.0, most, estimate, error=error), mean.source)
 
     # A wider δ costs about δ Var[log w] / 2, and a narrower one the bracket's width over δ.
-    variance = float(shares @ np.minimum(np.abs(deviations), 1e100) ** 2) + 1e-9
+    variance = sums.variance + 1e-9
     delta = 2.0 ** round(math.log2(min(max(math.sqrt(log_z.width / variance), 1e-6), 1.0)))
 
     def renyi_limit(beta: float, share: float) -> float:

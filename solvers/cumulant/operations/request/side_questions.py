@@ -27,7 +27,7 @@ def has_time(driver: Driver, graph: Graph, *, once: bool = False) -> bool:
 
 def side_driver(driver: Driver, share: float = 1.0, gap: float = 0.0, memory: float = 1.0) -> Driver:
     """A driver of its own, with a share of the time that `driver` has left, and a share of its `memory`."""
-    budget = Budget(max(share * driver.seconds_left(), 1e-6), memory * driver.budget.memory_mb, gap)
+    budget = Budget(max(share * driver.seconds_left(), 1e-6), memory * max(driver.allowance().memory, 1) / 2**20, gap)
     return Driver(budget, Control(driver.control.threads, driver.control.cancelled))
 
 

@@ -1,0 +1,41 @@
+"""The time and memory that outputs take once the solver has stopped, set aside before it starts."""
+
+from cumulant.errors import BudgetTooSmall
+from cumulant.model import slots
+from cumulant.operations.outputs.asked import Asked
+from cumulant.solving import costs
+from cumulant.solving.driver import Driver
+
+# For each slot of the model.
+_SECONDS = {"certificate": 6 * costs.NUMPY_ENTRY, "means": costs.GATHERED_ENTRY, "entropy": 2 * costs.SWEPT_ENTRY}
+_BELIEF_BYTES = 16  # the factors' beliefs on the solver's graph, and on the model's
+_WRITTEN_BYTES = 24  # a number as text
+_COVARIANCE_BYTES = 32
+_GRACE = 0.25  # seconds, by which an answer may be expected to be late and still be attempted
+_MOST_RESERVED = 0.75  # of the time
+
+
+def set_time_aside(asked: Asked, driver: Driver) -> None:
+    each = {output: _SECONDS[output] * slots.count(asked.model.graph) for output in asked.outputs & _SECONDS.keys()}
+    driver.reserve = min(asked.writing_seconds + sum(each.values()), _MOST_RESERVED * driver.budget.seconds)
+    each.pop("certificate", None)  # there may be none
+    if (needed := asked.writing_seconds + sum(each.values())) > driver.budget.seconds + _GRACE:
+        detail = f"budget.seconds: these outputs alone take about {needed:.2g} s. Raise the budget, or ask for less."
+        raise BudgetTooSmall(detail, seconds=needed)
+
+
+def set_memory_aside(asked: Asked, driver: Driver) -> None:
+    """The solver holds its own memory while the beliefs are read from it, and has let go before they are written."""
+    model, outputs = asked.model, asked.outputs
+    held = 0.0
+    if by_factor := outputs & {"factor_beliefs", "means", "entropy"}:
+        held += _BELIEF_BYTES * slots.count(model.graph)
+    if "covariance" in outputs or ("means" in outputs and model.statistics is not None):
+        from cumulant.duality.statistics import BYTES_PER_SLOT  # it loads SciPy
+
+        squares = slots.statistic_count(model) ** 2 * ("covariance" in outputs)
+        size = BYTES_PER_SLOT * slots.count(model.graph) + _COVARIANCE_BYTES * squares
+        driver.allowance().require(size, f"the output {min(outputs & {'covariance', 'means'})}")
+    if by_factor:
+        driver.allowance().require(held + _WRITTEN_BYTES * asked.numbers, f"the output {min(by_factor)}")
+    driver.held = held
