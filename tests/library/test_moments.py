@@ -23,7 +23,7 @@ def observed(listed, seed):
         names, sort = listed.model.names.states_of(variable), rng.integers(6)
         if sort < 2:
             allowed = [row[variable], rng.choice(column)][: sort + 1]
-            evidence[str(variable)] = [names[state] for state in allowed]
+            evidence[str(variable)] = [names[state] for state in sorted(set(allowed))]
             logs[~np.isin(column, allowed)] = -np.inf
         elif sort == 2:
             likelihoods[str(variable)] = rng.uniform(0.1, 3, len(names))

@@ -102,9 +102,11 @@ class Session(ModelFile):
         """Print the JSON, or what `for_people` makes of it."""
         import orjson
 
+        from cumulant.operations.outputs import writing
+
         if self.as_json:
             answer["diagnostics"]["warnings"][:0] = self._warnings
-        text: str | bytes = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+        text: str | bytes = writing.as_json(answer) + b"\n"
         if not self.as_json:
             text = for_people(orjson.loads(text))
             display.warn(answer["diagnostics"]["warnings"])

@@ -20,6 +20,7 @@ from cumulant.formats import npz, packed
 from cumulant.formats.document import parse_json
 from cumulant.model.model import Model
 from cumulant.operations.outputs.results import as_dict
+from cumulant.operations.outputs.writing import as_json
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Control, Progress
 from cumulant_service.http import bodies, payloads
@@ -139,7 +140,7 @@ def solve(parent: Parent, order: Order) -> Answer | None:
     if diagnostics["stop"] != "exact":
         resumed = order.known not in (None, Bracket())
         diagnostics["warnings"] += filter(None, [gave_way and _CUT_SHORT, resumed and _RESUMED, shortage])
-    data = npz.write_arrays(answer) if order.as_npz else orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+    data = npz.write_arrays(answer) if order.as_npz else as_json(answer)
     spent = time.monotonic() - began_on_clock, time.process_time() - began
     last = None if order.known is None else _last_progress(progress, answer.get(operation.bracket or "log_z"))
     return Answer(_reply(parent, data), diagnostics["stop"], *spent, last)

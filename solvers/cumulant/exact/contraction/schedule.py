@@ -18,6 +18,7 @@ Wants = Literal["log_z", "beliefs", "factor_beliefs", "draws"]
 
 _HOPELESS = 2.0**50  # entries: too many to give addresses to
 _SMALL = 16  # a table this small never gives its place to another
+_DRAWN_TOGETHER = 1 << 15  # entries of small components: fewer calls from Python, against tables that wait
 _THREAD_GAIN = 0.8  # of each further thread, on products large enough to share
 SHARED_COST = 400_000.0
 
@@ -108,7 +109,8 @@ def _with_cuts(tree: Tree, wants: Wants, cuts: Bools) -> Schedule:
     first_wanted = {"beliefs": tree.factor_count, "factor_beliefs": 0}.get(wants, tree.one)
     program = np.empty((5 * len(tree.left) if wants != "log_z" else len(tree.left), 3), np.int64)
     backward = VALUE if wants == "log_z" else DRAW if wants == "draws" else ADJOINT
-    program = program[: _list(tree.left, tree.right, tree.parent, cuts, backward, first_wanted, program)]
+    turns = _turning_points(tree, _DRAWN_TOGETHER if backward == DRAW else 0)
+    program = program[: _list(tree.left, tree.right, tree.parent, cuts, turns, backward, first_wanted, program)]
     if tree.sizes.sum() > _HOPELESS:
         return Schedule(tree, wants, program, float(tree.sizes.max() * (2 if wants == "log_z" else 4)))
     sizes = tree.sizes.astype(np.int64)
@@ -120,16 +122,26 @@ def _with_cuts(tree: Tree, wants: Wants, cuts: Bools) -> Schedule:
     return Schedule(tree, wants, program, float(top))
 
 
+def _turning_points(tree: Tree, entries: int) -> Bools:
+    """The roots after which the backward pass runs. Components with about so many `entries` in all share one."""
+    roots, turns = tree.roots - (tree.one + 1), np.zeros(len(tree.left), np.bool_)
+    turns[roots] = True
+    if entries and len(roots) > 1:
+        turns[roots[:-1]] = np.diff(np.cumsum(tree.sizes[tree.one + 1 :].clip(max=entries))[roots] // entries) > 0
+    return turns
+
+
 @kernel
 def _list(
-    left: Ints, right: Ints, parent: Ints, cuts: Bools, backward: int, first_wanted: int, program: Out[LongRows]
-) -> int:
-    """Each component forwards, then its stretches backwards. A stretch ends after each of `cuts`."""
+    left: Ints, right: Ints, parent: Ints, cuts: Bools, turns: Bools, backward: int, first_wanted: int,
+    program: Out[LongRows],
+) -> int:  # fmt: skip
+    """Up to each of `turns` forwards, then its stretches backwards. A stretch ends after each of `cuts`."""
     leaves, count, begin = len(parent) - len(left), 0, 0
     for root in range(len(left)):
         program[count, 0], program[count, 1] = VALUE, leaves + root
         count += 1
-        if backward == VALUE or parent[leaves + root] >= 0:
+        if backward == VALUE or not turns[root]:
             continue
         if backward == ADJOINT:
             program[count, 0], program[count, 1] = ADJOINT, leaves + root
