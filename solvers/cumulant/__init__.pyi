@@ -15,6 +15,9 @@ from cumulant.model.builders import from_dict as from_dict
 from cumulant.model.builders import ising as ising
 from cumulant.model.builders import pairwise as pairwise
 from cumulant.model.model import Model as Model
+from cumulant.model.typed_arrays import detector_error_model as detector_error_model
+from cumulant.model.typed_arrays import matchings as matchings
+from cumulant.model.typed_arrays import noisy_or_network as noisy_or_network
 from cumulant.operations.batch import BatchResult as BatchResult
 from cumulant.operations.batch import infer_batch as infer_batch
 from cumulant.operations.batches.results import CaseProblem as CaseProblem

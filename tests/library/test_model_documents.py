@@ -94,7 +94,7 @@ def test_a_stored_model_loads_without_a_copy(tmp_path):
     assert np.shares_memory(weights, np.frombuffer(mapped, np.uint8)) and weights.ctypes.data % 64 == 0
 
 
-@pytest.mark.parametrize("data", [b"", VERSION_1[:-1], VERSION_1.replace(b"T\1", b"T\2", 1)])
+@pytest.mark.parametrize("data", [b"", VERSION_1[:-1], VERSION_1.replace(b"T\1", b"T\3", 1)])
 def test_a_damaged_or_later_stored_model_is_refused(data):
     with pytest.raises(InvalidModel):
         packed.loads(data)

@@ -183,7 +183,8 @@ class Client:
         if isinstance(model, Mapping):
             model = from_dict(model, "model")
         if isinstance(model, Model):
-            numbers = len(model.graph.unary) + len(model.graph.scopes) + len(model.graph.tables)
+            numbers = len(model.graph.unary) + len(model.graph.scopes) + len(model.graph.plain.tables)
+            numbers += 0 if model.graph.typed is None else len(model.graph.typed.posted)
             if numbers <= _MAX_INLINE_NUMBERS:
                 return {"model": model}
         if isinstance(model, Model | os.PathLike):

@@ -25,13 +25,80 @@ class Factor(Schema):
     values: Table
 
 
+Probability = Annotated[float, Field(ge=0, le=1)]
+Position = Annotated[int, Field(ge=0)]
+
+
+class NoisyOr(Schema):
+    """The child is last. P(child off) = (1 - leak) x the product of (1 - strength) over the parents that are on."""
+
+    type: Literal["noisy_or"]
+    scope: list[str]
+    strengths: list[Probability]
+    leak: Probability = 0
+
+
+class NoisyMax(Schema):
+    """The child is last, and takes the highest position drawn by the leak and by each parent."""
+
+    type: Literal["noisy_max"]
+    scope: list[str]
+    effects: list[list[list[Probability]]]
+    """For each parent and each of its states, a distribution over the child's states."""
+    leak: list[Probability] | None = None
+
+
+class Parity(Schema):
+    """The number of variables that are on is even (0) or odd (1)."""
+
+    type: Literal["parity"]
+    scope: list[str]
+    value: Literal[0, 1]
+
+
+class Clause(Schema):
+    """At least one variable is in its listed state."""
+
+    type: Literal["clause"]
+    scope: list[str]
+    states: list[Position]
+
+
+class Count(Schema):
+    """A value for each number of variables that are on, from 0, on the model's scale."""
+
+    type: Literal["count"]
+    scope: list[str]
+    values: list[Number]
+
+
+class AllDifferent(Schema):
+    """No two variables are at the same position."""
+
+    type: Literal["all_different"]
+    scope: list[str]
+
+
+class Sparse(Schema):
+    """A table with `values` at `entries` and `default` elsewhere, on the model's scale."""
+
+    type: Literal["sparse"]
+    scope: list[str]
+    default: Number
+    entries: list[list[Position]]
+    values: list[Number]
+
+
+Conditional = Factor | NoisyOr | NoisyMax
+
+
 class FactorGraph(Schema):
     """The weight of a joint state is the product of the factors."""
 
     kind: Literal["factor_graph"]
     scale: Scale
     variables: list[Variable]
-    factors: list[Factor] = Field(default_factory=list)
+    factors: list[Conditional | Parity | Clause | Count | AllDifferent | Sparse] = Field(default_factory=list)
 
 
 class BayesianNetwork(Schema):
@@ -39,7 +106,7 @@ class BayesianNetwork(Schema):
 
     kind: Literal["bayesian_network"]
     variables: list[Variable]
-    factors: list[Factor] = Field(default_factory=list)
+    factors: list[Conditional] = Field(default_factory=list)
 
 
 class Ising(Schema):

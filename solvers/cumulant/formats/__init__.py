@@ -17,8 +17,18 @@ from cumulant.model.model import Model
 __all__ = ["EXPORT_FORMATS", "FORMATS", "contents", "export", "format_of", "load", "read", "summary"]
 
 # Each format is read by the `read` of one module here, which is imported when it is first needed.
-_MODULES = {"uai": "uai", "bif": "bif", "xmlbif": "xmlbif", "net": "net", "fg": "fg", "npz": "npz", "json": "document"}
-_SUFFIXES = {name: name for name in _MODULES} | {"xml": "xmlbif", "bifxml": "xmlbif"}
+_MODULES = {
+    "uai": "uai",
+    "bif": "bif",
+    "xmlbif": "xmlbif",
+    "net": "net",
+    "fg": "fg",
+    "npz": "npz",
+    "json": "document",
+    "cnf": "cnf",
+    "dem": "dem",
+}
+_SUFFIXES = {name: name for name in _MODULES} | {"xml": "xmlbif", "bifxml": "xmlbif", "dimacs": "cnf"}
 _WRITERS = {"json": "document", "uai": "uai_writing", "npz": "npz"}
 # These settle the order of a UAI file's tables, which `uai` works out from the file.
 _UAI_VARIANTS = {"uai-standard": "standard", "uai-pyagrum": "pyagrum", "uai-pgmpy": "pgmpy"}

@@ -6,6 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -104,6 +105,8 @@ def _states(network: Network, block: re.Match[str], name: str) -> list[str]:
 def _read_table(network: Network, block: re.Match[str], row_labels: Callable[..., list[str]]) -> None:
     """Nearly every table is plain rows, labelled as `(a, b)`, or one `table` with no parents: these go quickly."""
     child, parents = _family(network, block)
+    if "function" in block[3].lower() and _is_noisy_max(network, block, child):
+        return network.add_typed(block.start(), child, parents, lambda: _noisy_max(network, block, child, parents))
     axes = network.begin_table(block.start(), child, parents)
     shape = list(map(len, axes))
     *statements, rest = block[3].replace(",", " ").replace("(", "( ").split(";")
@@ -115,6 +118,35 @@ def _read_table(network: Network, block: re.Match[str], row_labels: Callable[...
         with contextlib.suppress(KeyError):
             return network.add_rows([rows[label] for label in labels], shape[-1], careful)
     return network.add_table(careful())
+
+
+def _is_noisy_max(network: Network, block: re.Match[str], child: str) -> bool:
+    for statement in _statements(_IN_PROBABILITY, block):
+        if function := _FUNCTION.fullmatch(statement["property"] or ""):
+            if function[1].lower() != "max":
+                remedy = f"Write out every row of {shown(child)}."
+                network.refuse(statement.start(), f"tables of function {shown(function[1])}", remedy)
+            return True
+    return False
+
+
+def _noisy_max(network: Network, block: re.Match[str], child: str, parents: list[str]) -> dict[str, Any]:
+    """The row of all first states is the leak. Each other row has one parent in a later state, and is its effect."""
+    width, rows = len(network.states(child)), {}
+    for row in _statements(_IN_PROBABILITY, block):
+        if row["property"] is not None:
+            continue
+        states = [] if row["labels"] is None else _row_states(network, row, parents)
+        key = tuple((parent, state) for parent, state in enumerate(states) if state)
+        if (parents and not states) or len(key) > 1 or key in rows or row["numbers"] is None:
+            cause = "has one row for each cause alone, with at most one parent past its first state"
+            network.fail(row.start(), f"the noisy-MAX of {shown(child)} {cause}, but found {shown(row[0])}.")
+        rows[key] = _numbers(network, row, width, child)
+    sizes, neutral = [len(network.states(parent)) for parent in parents], np.eye(1, width)[0]
+    if len(rows) < (needed := 1 + sum(sizes) - len(sizes)):
+        network.fail(block.start(), f"the noisy-MAX of {shown(child)} needs {needed:,} rows, but has {len(rows):,}.")
+    effects = [[neutral, *(rows[((k, state),)] for state in range(1, size))] for k, size in enumerate(sizes)]
+    return {"type": "noisy_max", "effects": effects, "leak": rows[()]}
 
 
 def _row_labels(*parents: States) -> list[str]:
@@ -136,9 +168,6 @@ def _table(network: Network, block: re.Match[str], child: str, parents: list[str
         elif statement["property"] is None:
             expected = "`table`, `default` or a row, ending in a semicolon"
             network.fail(statement.start(), f"expected {expected}, but found {shown(statement[0])}.")
-        elif function := _FUNCTION.fullmatch(statement["property"]):
-            feature = "noisy-MAX tables" if function[1].lower() == "max" else f"tables of function {shown(function[1])}"
-            network.refuse(statement.start(), feature, f"Write out every row of {shown(child)}.")
     row_count = math.prod(shape[:-1])
     if "table" in whole:
         table = _numbers(network, whole["table"], math.prod(shape), child).reshape(shape[-1], row_count).T.copy()
@@ -148,14 +177,14 @@ def _table(network: Network, block: re.Match[str], child: str, parents: list[str
         network.fail(block.start(), f"{shown(child)} needs {row_count:,} rows, or a `default`, but has {len(rows):,}.")
     else:
         table = None
-    filled: dict[int, Floats] = {}
+    filled: dict[tuple[int, ...], Floats] = {}
     for row in rows:
-        if (position := _row_position(network, row, parents)) in filled:
+        if (position := tuple(_row_states(network, row, parents))) in filled:
             network.fail(row.start(), f"the row {shown(row['labels'])} is given twice.")
         filled[position] = _numbers(network, row, shape[-1], child)
     table = np.empty((row_count, shape[-1])) if table is None else table
     for position, values in filled.items():
-        table[position] = values
+        table.reshape(shape)[position] = values
     return table
 
 
@@ -177,15 +206,13 @@ def _numbers(network: Network, statement: re.Match[str], count: int, child: str)
     return network.numbers(statement.start(), statement["numbers"].replace(",", " "), count, child)
 
 
-def _row_position(network: Network, row: re.Match[str], parents: list[str]) -> int:
+def _row_states(network: Network, row: re.Match[str], parents: list[str]) -> list[int]:
     labels = _names(row["labels"], len(parents))
     if len(labels) != len(parents):
         network.fail(
             row.start(), f"the row {shown(row['labels'])} must name one state of each of {len(parents)} parents."
         )
-    position = 0
     for label, parent in zip(labels, parents, strict=True):
-        if label not in (states := network.states(parent)):
+        if label not in network.states(parent):
             network.fail(row.start(), f"{shown(label)} is not a state of {shown(parent)}.")
-        position = position * len(states) + states[label]
-    return position
+    return [network.states(parent)[label] for label, parent in zip(labels, parents, strict=True)]

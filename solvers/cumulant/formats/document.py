@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from cumulant.errors import InvalidModel
 from cumulant.formats.json_text import parse_json
-from cumulant.model import scales
+from cumulant.model import scales, typed_fields
 from cumulant.model.builders import from_dict
 from cumulant.model.model import Model
+from cumulant.model.typed import TYPES
 from cumulant.numerics.kernels import Floats
 
 __all__ = ["array_fields", "parse_json", "read", "spelled", "to_dict", "write"]
@@ -45,9 +46,8 @@ def to_dict(model: Model) -> dict[str, Any]:
     if model.kind == "bayesian_network":
         del document["scale"]
     if model.statistics is None:
-        return document | {
-            "factors": _factors(model, labels, _posted(model, model.graph.tables, model.table_potentials))
-        }
+        tables = _factors(model, labels, _posted(model, model.graph.plain.tables, model.table_potentials))
+        return document | {"factors": _with_typed(model, labels, tables)}
     terms = iter(_factors(model, labels, model.graph.tables))
     counts = np.bincount(model.statistics.of_factor, minlength=len(model.statistics.theta)).tolist()
     statistics = [
@@ -92,7 +92,7 @@ def spelled(value: Any) -> Any:
 
 
 def _factors(model: Model, labels: list[str], tables: NDArray) -> list[dict[str, Any]]:
-    graph = model.graph
+    graph = model.graph.plain
     label_array = np.array(labels, object)
     result: list[Any] = [None] * graph.factor_count
     for shape, factors, scopes in graph.shape_groups():
@@ -102,3 +102,14 @@ def _factors(model: Model, labels: list[str], tables: NDArray) -> list[dict[str,
         for factor, scope, table in zip(factors.tolist(), label_array[scopes].tolist(), table_of.tolist(), strict=True):
             result[factor] = {"scope": scope, "values": distinct[table]}
     return result
+
+
+def _with_typed(model: Model, labels: list[str], tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if (typed := model.graph.typed) is None:
+        return tables
+    names, start, own = np.array(labels, object)[typed.scopes].tolist(), typed.scope_start.tolist(), {}
+    for k, position in enumerate(typed.positions.tolist()):
+        numbers = {key: spelled(value) for key, value in typed_fields.written(typed, k).items()}
+        own[position] = {"type": TYPES[typed.types[k]], "scope": names[start[k] : start[k + 1]], **numbers}
+    others = iter(tables)
+    return [own.get(position) or next(others) for position in range(model.graph.factor_count)]

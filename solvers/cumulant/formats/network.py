@@ -13,7 +13,7 @@ from cumulant import limits
 from cumulant.errors import CumulantError, InvalidModel, TooLarge
 from cumulant.formats.text import MAX_IMPLIED_ENTRIES, BadNumber, scan
 from cumulant.model import networks
-from cumulant.model.builders import packed_factor_graph
+from cumulant.model.builders import packed_factor_graph, with_typed_factors
 from cumulant.model.fields import shown
 from cumulant.model.model import Model
 from cumulant.model.names import Names
@@ -52,6 +52,7 @@ class Network:
         self._has_table = bytearray()
         self._scopes, self._scope_start = array("i"), array("q", [0])
         self._tables: list[Floats | _Unread] = []
+        self._typed: dict[int, tuple[Any, dict[str, Any]]] = {}  # by position, with its place
         self._implied_entries = 0
 
     def fail(self, place: Any, cause: str, error: type[CumulantError] = InvalidModel) -> NoReturn:
@@ -79,8 +80,7 @@ class Network:
     def states(self, name: str) -> States:
         return self._states[self.positions[name]]
 
-    def begin_table(self, place: Any, child: str, parents: Sequence[str]) -> list[States]:
-        """The axes of a new table for `child`, whose own is the last. Its numbers are the next to be added."""
+    def _claim(self, place: Any, child: str, parents: Sequence[str]) -> list[int]:
         try:
             scope = [self.positions[name] for name in (*parents, child)]
         except KeyError as missing:
@@ -89,9 +89,19 @@ class Network:
             self.fail(place, f"variable {shown(child)} has a second table.")
         if len(set(scope)) < len(scope):
             self.fail(place, f"the table of {shown(child)} names a variable twice.")
-        if len(scope) > limits.MAX_ARITY:
-            self.fail(place, f"the table of {shown(child)} has more than {limits.MAX_ARITY} variables.", TooLarge)
         self._has_table[scope[-1]] = True
+        return scope
+
+    def add_typed(self, place: Any, child: str, parents: Sequence[str], fields: Callable[[], dict[str, Any]]) -> None:
+        """A noisy factor for `child`. `fields` gives all but its scope, once the variables are known to exist."""
+        self._claim(place, child, parents)
+        position = len(self._typed) + len(self._scope_start) - 1
+        self._typed[position] = place, {"scope": [*parents, child], **fields()}
+
+    def begin_table(self, place: Any, child: str, parents: Sequence[str]) -> list[States]:
+        """The axes of a new table for `child`, whose own is the last. Its numbers are the next to be added."""
+        if len(scope := self._claim(place, child, parents)) > limits.MAX_ARITY:
+            self.fail(place, f"the table of {shown(child)} has more than {limits.MAX_ARITY} variables.", TooLarge)
         self._scopes.extend(scope)
         self._scope_start.append(len(self._scopes))
         return [self._states[variable] for variable in scope]
@@ -144,7 +154,15 @@ class Network:
             values,
             "potential",
         )
-        return networks.if_qualified(reorder(model))
+        return networks.if_qualified(self._with_typed(reorder(model)))
+
+    def _with_typed(self, model: Model) -> Model:
+        try:
+            return with_typed_factors(model, [(position, factor) for position, (_, factor) in self._typed.items()])
+        except InvalidModel as error:
+            position, _, cause = error.detail.removeprefix("factors[").partition("].")
+            place, factor = self._typed[int(position)]
+            self.fail(place, f"in the {factor['type']} of {shown(factor['scope'][-1])}, {cause}")
 
     def _values(self) -> Floats:
         """The tables, one after another. All their text is read in one go."""

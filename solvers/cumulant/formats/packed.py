@@ -17,9 +17,11 @@ from cumulant.errors import InvalidModel
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model, Statistics
 from cumulant.model.names import Names
+from cumulant.model.typed import TypedFactors
+from cumulant.model.typed_graph import with_typed
 
 _MAGIC = b"CUMULANT"
-_VERSION = 1
+_TABLES_ONLY, _WITH_TYPED = 1, 2  # the versions. A model that can be of the first is, and so keeps its hash.
 _PREFIX = struct.Struct("<8sII")
 _ALIGNMENT = 64
 _TYPES = {
@@ -36,6 +38,12 @@ _TYPES = {
     "theta": "<f8",
     "statistic_of_factor": "<i4",
     "state_list_of": "<i4",  # each variable's place in the header's "state_lists"
+    "typed_types": "<i4",  # from here on, the fields of `TypedFactors`. The graph's arrays have only the other factors.
+    "typed_positions": "<i4",
+    "typed_scope_start": "<i8",
+    "typed_scopes": "<i4",
+    "typed_number_start": "<i8",
+    "typed_posted": "<f8",
 }
 
 
@@ -45,7 +53,7 @@ def dumps(model: Model) -> bytes:
 
 def pieces(model: Model) -> list[bytes | memoryview]:
     """`dumps` in pieces that share the model's memory, to hash or write without a copy."""
-    graph, names, statistics = model.graph, model.names, model.statistics
+    graph, names, statistics = model.graph.plain, model.names, model.statistics
     state_lists: dict[tuple[str, ...] | None, int] = {}
     state_list_of = [
         state_lists.setdefault(None if states is None else tuple(states), len(state_lists))
@@ -59,6 +67,8 @@ def pieces(model: Model) -> list[bytes | memoryview]:
         "statistic_of_factor": statistics and statistics.of_factor,
         "state_list_of": state_list_of or None,
     }
+    if (typed := model.graph.typed) is not None:
+        contents |= {name: getattr(typed, name.removeprefix("typed_")) for name in _TYPES if name.startswith("typed_")}
     arrays = {name: np.ascontiguousarray(array, _TYPES[name]) for name, array in contents.items() if array is not None}
     header = orjson.dumps(
         {
@@ -76,7 +86,10 @@ def pieces(model: Model) -> list[bytes | memoryview]:
         },
         default=list,
     )
-    result: list[bytes | memoryview] = [_PREFIX.pack(_MAGIC, _VERSION, len(header)), header]
+    result: list[bytes | memoryview] = [
+        _PREFIX.pack(_MAGIC, _TABLES_ONLY if typed is None else _WITH_TYPED, len(header)),
+        header,
+    ]
     size = _PREFIX.size + len(header)
     for array in arrays.values():
         padding = -size % _ALIGNMENT
@@ -91,7 +104,7 @@ def loads(buffer: Any) -> Model:
         magic, version, header_size = _PREFIX.unpack_from(buffer)
         if magic != _MAGIC:
             raise ValueError("it has the wrong first bytes")
-        if version != _VERSION:
+        if version not in (_TABLES_ONLY, _WITH_TYPED):
             raise ValueError(f"it is of version {version}, which needs a newer Cumulant")
         offset = _PREFIX.size + header_size
         header = orjson.loads(memoryview(buffer)[_PREFIX.size : offset])
@@ -112,6 +125,8 @@ def _assemble(header: dict[str, Any], arrays: dict[str, NDArray]) -> Model:
         **{name: arrays[name] for name in ("scope_start", "scopes", "table_of", "weights", "table_start", "tables")},
         constant=header["constant"],
     )
+    if typed := {name.removeprefix("typed_"): array for name, array in arrays.items() if name.startswith("typed_")}:
+        graph = with_typed(graph, TypedFactors(graph.states, **typed, scale=header["scale"]))
     states = statistics = None
     if "state_list_of" in arrays:
         states = list(map(header["state_lists"].__getitem__, arrays["state_list_of"].tolist()))

@@ -18,6 +18,7 @@ _MAX_LOG = 708.0  # exp of anything further from 0 overflows or loses digits
 
 def write(model: Model) -> bytes:
     """A MARKOV file with the same weights. It has no names, and single-variable terms come first."""
+    model = model.expanded("format: uai needs", "Use json.")
     graph = model.graph
     if (count := graph.entry_start[-1] + len(graph.unary)) > MAX_ANSWER_NUMBERS:
         raise TooLarge(f"format: as uai the model has {count:,} numbers, over {MAX_ANSWER_NUMBERS:,}. Use json.")

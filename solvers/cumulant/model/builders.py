@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from cumulant import limits
 from cumulant.errors import InvalidModel, TooLarge
-from cumulant.model import coupling_matrices, declarations, fields, networks, scales
+from cumulant.model import coupling_matrices, declarations, fields, networks, scales, typed_fields
 from cumulant.model.fields import shown
-from cumulant.model.graph import Graph, shape_classes
+from cumulant.model.graph import Graph, distinct_tables
 from cumulant.model.model import Domain, Model, Scale, Statistics
 from cumulant.model.names import Names
+from cumulant.model.typed_graph import with_typed
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints, Longs
 
@@ -89,10 +90,25 @@ def pairwise(*, scale: Scale, unary: Any, edges: Any = (), pairwise: Any = (), w
 
 @fields.without_collections()
 def factor_graph(*, scale: Scale, variables: Any, factors: Any = ()) -> Model:
-    """`variables` are {"name", "states"}. `factors` are {"scope", "values"}: nested, or the last variable fastest."""
+    """`variables` are {"name", "states"}. `factors` are {"scope", "values"}: nested, or the last variable fastest.
+
+    A factor with a "type" has that type's fields in place of "values".
+    """
     scales.check_scale(scale)
     names = declarations.variables(variables)
-    return _posted_factors(names, fields.sequence(factors, "factors"), scale, "factors[{}]".format)
+    typed = [
+        (k, factor) for k, factor in enumerate(fields.sequence(factors, "factors")) if typed_fields.has_type(factor)
+    ]
+    if not typed:
+        return _posted_factors(names, factors, scale, "factors[{}]".format)
+    positions = np.delete(np.arange(len(factors)), [k for k, _ in typed]).tolist()
+    model = _posted_factors(names, [factors[k] for k in positions], scale, lambda k: f"factors[{positions[k]}]")
+    return with_typed_factors(model, typed)
+
+
+def with_typed_factors(model: Model, factors: Sequence[tuple[int, Any]]) -> Model:
+    """A model of tables, with these (position, typed factor) among them. The positions rise."""
+    return replace(model, graph=with_typed(model.graph, typed_fields.read(model.names, factors, model.scale)))
 
 
 def bayesian_network(*, variables: Any, factors: Any = ()) -> Model:
@@ -170,7 +186,7 @@ def packed_factor_graph(
     states = names.counts
     declarations.check_sizes(states, len(scope_start) - 1, len(values))
     check_scopes(names, scope_start, scopes, place)
-    values, table_start, table_of = _distinct_tables(states, scope_start, scopes, values)
+    values, table_start, table_of = distinct_tables(states, scope_start, scopes, values)
 
     def entry_place(position: int) -> str:
         table = np.searchsorted(table_start, position, "right") - 1
@@ -197,18 +213,6 @@ def check_scopes(names: Names, scope_start: Longs, scopes: Ints, place: Callable
             if (repeated := slots + distance < start[rows + 1]).any():
                 factor, name = part.start + int(rows[repeated][0]), shown(names.variable(scopes[slots[repeated][0]]))
                 raise InvalidModel(f"{place(factor)}: the variable {name} is in its scope twice.")
-
-
-def _distinct_tables(states: Ints, scope_start: Longs, scopes: Ints, values: Floats) -> tuple[Floats, Longs, Ints]:
-    """Each table once, where each starts, and which each factor has."""
-    shape_examples, shapes = shape_classes(states, scope_start, scopes)
-    example_scopes, example_start = ragged.take_rows(scopes, scope_start, shape_examples)
-    sizes = ragged.reduce_rows(np.multiply, states[example_scopes].astype(np.int64), example_start, 1)
-    start = ragged.starts(sizes.astype(np.int32)[shapes])
-    examples, table_of = ragged.distinct_rows(values.view(np.int64), start, shapes)
-    if len(examples) < len(shapes):
-        values, start = ragged.take_rows(values, start, examples)
-    return values, start, table_of
 
 
 def _posted_factors(names: Names, factors: Sequence[Any], scale: Scale, path_of: Callable[[int], str]) -> Model:

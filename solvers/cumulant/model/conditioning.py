@@ -1,19 +1,23 @@
 """A graph given its evidence: impossible states pruned, decided variables gone, and the way back."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
+from cumulant.model.assembly import Visible
 from cumulant.model.graph import Beliefs, Graph, independent_factor_beliefs
+from cumulant.model.lowering import lower
 from cumulant.model.pruning import prune
+from cumulant.model.typed_graph import TypedGraph
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
 
 # Reading a model: a logarithm, a weight, a power, a likelihood, and adding up the constant.
 _READING_ROUNDINGS = 8
+_MAXIMISED_ENTRIES = 2**20  # in noisy factors' tables: more makes more maxima plain ones, and each pass slower
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +35,14 @@ class Conditioned:
     factors: Ints  # the source of each factor of `graph`
     magnitude: float
     roundings: int
+    slack: float = field(default=0.0, kw_only=True)  # how far `source` is from the graph that it stands in for
 
     def margin(self, value: float) -> float:
-        return rounding.margin(self.magnitude, value, self.roundings)
+        return rounding.margin(self.magnitude, value, self.roundings) + self.slack
+
+    def maximised(self, variables: Ints) -> Bools:
+        """Which of `graph`'s variables to maximise over, with the others summed, for these of the source's."""
+        return np.isin(self.variables, variables, kind="table")
 
     def source_states(self) -> Longs:
         """For each state of `graph`, its position in `source.unary`."""
@@ -65,13 +74,67 @@ class Conditioned:
         return (living[chosen] - self.source.state_start[:-1]).astype(np.int32)
 
 
+@dataclass(frozen=True, eq=False)
+class Lowered(Conditioned):
+    """Of a graph with typed factors. `graph` has the variables of `visible.graph`, and then hidden ones.
+
+    In `variables` those are numbered after the source's. A typed factor is the source of all its parts.
+    """
+
+    visible: Visible
+    is_random: Bools  # for each variable of `graph`: whether it is hidden and the visible ones do not fix it
+
+    def maximised(self, variables: Ints) -> Bools:
+        marked, count = super().maximised(variables), self.visible.graph.variable_count
+        return ~self.is_random if marked[:count].all() else marked
+
+    def source_states(self) -> Longs:
+        """Only for the visible states, which come first."""
+        return np.flatnonzero(self.alive & np.repeat(self.visible.counts > 1, self.source.states))
+
+    def lift_beliefs(self, beliefs: Beliefs) -> Beliefs:
+        """The hidden variables' may be left out. No factor's is given."""
+        marginals = self.alive.astype(np.float64)
+        marginals[self.source_states()] = beliefs.variables[: len(self.visible.graph.unary)]
+        return Beliefs(marginals)
+
+    def lift_rows(self, rows: NDArray) -> NDArray[np.int32]:
+        count = self.visible.graph.variable_count
+        return Conditioned.lift_rows(replace(self, variables=self.variables[:count]), rows[:, :count])
+
+
+def _lowered(source: TypedGraph, log_likelihoods: Floats | None, memory: float, noisy_entries: float) -> Lowered:
+    """Lower again for as long as the typed factors rule out more of the visible states."""
+    evidence = np.zeros(len(source.unary)) if log_likelihoods is None else log_likelihoods.copy()
+    while True:
+        tables = condition(source.plain, evidence, memory=memory)
+        visible = Visible(tables.graph, source.state_start, tables.alive)
+        lowering = lower(source.typed, visible, memory, noisy_entries)
+        parts = condition(lowering.graph, memory=memory)
+        if (kept := parts.alive[: len(tables.graph.unary)]).all():
+            break
+        evidence[tables.source_states()[~kept]] = -np.inf
+    hidden = source.variable_count + np.arange(parts.graph.variable_count - len(tables.variables), dtype=np.int32)
+    owners = np.append(source.table_positions[tables.factors], lowering.owners)
+    return Lowered(
+        source, parts.graph, tables.alive, np.append(tables.variables, hidden), owners[parts.factors],
+        tables.magnitude + parts.magnitude, max(tables.roundings, parts.roundings + lowering.roundings), visible,
+        lowering.is_random[parts.variables],
+    )  # fmt: skip
+
+
 def condition(
-    source: Graph, log_likelihoods: Floats | None = None, *, keep_idle: bool = False, memory: float = math.inf
-) -> Conditioned:
+    source: Graph, log_likelihoods: Floats | None = None, *, keep_idle: bool = False, memory: float = math.inf,
+    to_maximise: bool = False,
+) -> Conditioned:  # fmt: skip
     """Absorb evidence, laid out as `source.unary`. Factors of weight 0 go too, unless `keep_idle`.
 
+    Typed factors are lowered, or with `keep_idle` expanded. `to_maximise` avoids hidden variables that must be summed.
     Raises `ZeroProbability` if pruning shows that no state is possible.
     """
+    if isinstance(source, TypedGraph) and not keep_idle:
+        return _lowered(source, log_likelihoods, memory, _MAXIMISED_ENTRIES * to_maximise)
+    source = source.expanded()
     unary = source.unary if log_likelihoods is None else source.unary + log_likelihoods
     alive = unary > -np.inf
     if not prune(source, alive):

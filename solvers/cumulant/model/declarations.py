@@ -102,7 +102,9 @@ def factors(names: Names, declared: Iterable[Any], path_of: Callable[[int], str]
 def _one(names: Names, factor: Any, path: str) -> _Packed:
     scope = fields.sequence(fields.record(factor, path, ["scope", "values"])["scope"], f"{path}.scope")
     if len(scope) > limits.MAX_ARITY:
-        raise TooLarge(f"{path}.scope: may have at most {limits.MAX_ARITY} variables.")
+        raise TooLarge(
+            f"{path}.scope: may have at most {limits.MAX_ARITY} variables as a table. Give the factor a `type`."
+        )
     members = [names.resolve(label, f"{path}.scope[{k}]", InvalidModel) for k, label in enumerate(scope)]
     wanted = tuple(names.counts[members].tolist())
     items, shape = fields.flatten(factor["values"], f"{path}.values")

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cumulant.model.typed import TypedFactors
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, Frozen, IntRows, Ints, Longs, Out, frozen, kernel, u
 
@@ -59,6 +60,7 @@ class Graph:
     table_start: Longs
     tables: Floats
     constant: float = 0.0
+    typed: ClassVar[TypedFactors | None] = None  # a model's graph may be a `TypedGraph`, and a solver's never is
 
     @classmethod
     def from_factors(
@@ -77,6 +79,19 @@ class Graph:
             ragged.starts([len(table) for _, table in pairs]),
             np.concatenate([np.empty(0), *(table for _, table in pairs)]),
         )
+
+    @property
+    def plain(self) -> "Graph":
+        """Without its typed factors."""
+        return self
+
+    @property
+    def can_expand(self) -> bool:
+        return True
+
+    def expanded(self, need: str = "", remedy: str = "") -> "Graph":
+        """With each typed factor as its table. If they are too large, the refusal says what had the `need`."""
+        return self
 
     @property
     def variable_count(self) -> int:
@@ -194,6 +209,22 @@ class Graph:
             tables=tables,
         )
 
+    def with_tables(self, factors: Iterable[tuple[ArrayLike, ArrayLike]]) -> "Graph":
+        """With these (scope, log-table) pairs after its own factors."""
+        new = Graph.from_factors(self.states, factors, self.unary)
+        return replace(
+            self,
+            scope_start=np.append(self.scope_start[:-1], len(self.scopes) + new.scope_start),
+            scopes=np.append(self.scopes, new.scopes),
+            table_of=np.append(self.table_of, len(self.table_start) - 1 + new.table_of),
+            weights=np.append(self.weights, new.weights),
+            table_start=np.append(self.table_start[:-1], len(self.tables) + new.table_start),
+            tables=np.append(self.tables, new.tables),
+        )
+
+    def with_unary(self, unary: Floats) -> "Graph":
+        return replace(self, unary=unary)
+
     def tempered(self, beta: float) -> "Graph":
         """The weights raised to the power `beta`. Zeros stay zeros."""
         if beta == 1:
@@ -243,6 +274,18 @@ def shape_classes(states: Ints, scope_start: Longs, scopes: Ints, tags: NDArray 
     for part in ragged.chunks(len(keys)):
         keys[part] = class_of.take(keys[part])
     return examples, keys
+
+
+def distinct_tables(states: Ints, scope_start: Longs, scopes: Ints, values: Floats) -> tuple[Floats, Longs, Ints]:
+    """Of tables laid end to end: each once, where each starts, and which each factor has."""
+    shape_examples, shapes = shape_classes(states, scope_start, scopes)
+    example_scopes, example_start = ragged.take_rows(scopes, scope_start, shape_examples)
+    sizes = ragged.reduce_rows(np.multiply, states[example_scopes].astype(np.int64), example_start, 1)
+    start = ragged.starts(sizes.astype(np.int32)[shapes])
+    examples, table_of = ragged.distinct_rows(values.view(np.int64), start, shapes)
+    if len(examples) < len(shapes):
+        values, start = ragged.take_rows(values, start, examples)
+    return values, start, table_of
 
 
 def table_sizes(states: Ints, scope_start: Longs, scopes: Ints) -> Floats:

@@ -1,8 +1,10 @@
 """A model as its user wrote it: a graph, with its names and what is needed to give it back in the same form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+import numpy as np
 
 from cumulant.model.graph import Graph
 from cumulant.model.names import Names
@@ -45,3 +47,12 @@ class Model:
     def lists_factors(self) -> bool:
         """Whether its parameters are the entries of posted `factors`."""
         return self.kind in ("factor_graph", "bayesian_network")
+
+    def expanded(self, need: str = "This request needs", remedy: str = "") -> "Model":
+        """With each typed factor as its table, or `TooLarge`."""
+        if self.graph.typed is None:
+            return self
+        graph, potentials = self.graph.expanded(need, remedy), self.table_potentials
+        if potentials is not None:
+            potentials = np.append(potentials, np.exp(graph.tables[len(potentials) :]))
+        return replace(self, graph=graph, table_potentials=potentials)

@@ -9,6 +9,8 @@ from cumulant.errors import InvalidModel
 from cumulant.model.fields import shown
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
+from cumulant.model.typed import TYPES
+from cumulant.model.typed_graph import TypedGraph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints, Longs, Out, kernel
 
@@ -45,6 +47,12 @@ def parents_first(graph: Graph) -> Ints:
 
 def checked(model: Model) -> Model:
     """The factor graph as a `bayesian_network`. Raises unless it is one."""
+    if (typed := model.graph.typed) is not None and not typed.is_noisy.all():
+        k = typed.is_noisy.argmin()
+        raise InvalidModel(
+            f"factors[{typed.positions[k]}].type: a network has tables, noisy_or and noisy_max, and no "
+            f"{TYPES[typed.types[k]]}. Use the kind factor_graph."
+        )
     if fault := _table_fault(model) or _cycle_fault(model):
         raise InvalidModel(f"factors: {fault}.")
     if (row := wrong_row(model)) is not None:
@@ -152,7 +160,7 @@ def _rows(graph: Graph) -> tuple[Longs, Longs]:
 
 def row_sums(model: Model) -> Floats:
     """A constant counts as a row that sums to 1."""
-    factors, start = _rows(model.graph)
+    factors, start = _rows(model.graph.plain)
     assert model.table_potentials is not None
     with np.errstate(over="ignore"):
         return np.where(factors < 0, 1.0, np.add.reduceat(model.table_potentials, start[:-1]))
@@ -162,7 +170,7 @@ def wrong_row(model: Model) -> _Row | None:
     """The first that misses 1 by more than the rounding of its decimals."""
     if model.table_potentials is None:
         return None
-    (factors, row_start), sums = _rows(model.graph), row_sums(model)
+    (factors, row_start), sums = _rows(model.graph.plain), row_sums(model)
     rows = np.flatnonzero(np.abs(sums - 1) > _FINEST * np.diff(row_start))
     entries, start = ragged.take_rows(np.minimum(model.table_potentials, 2), row_start, rows)
     allowed = np.zeros(len(rows))
@@ -172,5 +180,6 @@ def wrong_row(model: Model) -> _Row | None:
     # An entry that is written as 0 can have been rounded down, but not up.
     rounded = np.where(sums[rows] < 1, np.diff(start), ragged.reduce_rows(np.add, np.sign(entries), start))
     for row in rows[np.abs(sums[rows] - 1) > allowed * rounded][:1]:
-        return _Row(int(factors[row]), int(row - (factors == factors[row]).argmax()), float(sums[row]))
+        factor = model.graph.table_positions[factors[row]] if isinstance(model.graph, TypedGraph) else factors[row]
+        return _Row(int(factor), int(row - (factors == factors[row]).argmax()), float(sums[row]))
     return None

@@ -58,6 +58,7 @@ def conjugate(
     With the `method` "trw", "decomposition" or "bethe", it is that approximation's entropy, over its larger domain.
     """
     driver = Driver(budget, control)
+    model = model.expanded("model: a mean for each entry needs")
     chosen = Method(method, model)
     if not chosen.may_eliminate and chosen.name not in _RELAXATIONS:
         raise InvalidRequest(

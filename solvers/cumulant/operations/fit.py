@@ -64,6 +64,7 @@ def fit(
     driver = Driver(budget, control)
     if isinstance(l2, bool) or not isinstance(l2, int | float) or not 0 <= l2 <= _LARGEST_L2:
         raise InvalidRequest(f"l2: must be a number from 0 to {_LARGEST_L2:g}.")
+    model = model.expanded("model: a parameter for each entry needs")
     family = family_of(model, driver)
     (shares, some_rows), columns = _read(model, data, driver), statistics.matrix(model).T.tocsr()
     means = ragged.reduce_rows(np.add, columns.data * shares[columns.indices], columns.indptr)

@@ -85,10 +85,10 @@ def map(
     variables = everything if query is None else model.names.resolve_all(query, "query")
     driver.reserve = min(4 * costs.WRITTEN_NUMBER * len(variables), driver.budget.seconds / 2)
     observed = log_likelihoods(model, evidence, likelihoods)
-    conditioned = condition(model.graph, observed, memory=driver.allowance().memory)
-    graph, maximised = conditioned.graph, np.isin(conditioned.variables, variables, kind="table")
+    conditioned = condition(model.graph, observed, memory=driver.allowance().memory, to_maximise=True)
+    graph, maximised = conditioned.graph, conditioned.maximised(variables)
 
-    order = everything[: graph.variable_count]
+    order = np.arange(graph.variable_count, dtype=np.int32)
     if maximised.all():
         if is_scattered(graph):
             renumbered = localise(graph)

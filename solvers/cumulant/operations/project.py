@@ -47,6 +47,7 @@ def project(
     driver = Driver(budget, control)
     if not isinstance(family, Model):
         raise InvalidRequest(f"family: must be a model, not {fields.shown(family)}.")
+    model, family = model.expanded("model: a projection needs"), family.expanded("family: a projection needs")
     target = _in_order_of(family, model)
     family_of(family, driver, "family")
     driver.allowance().require(statistics.BYTES_PER_SLOT * slots.count(target), "the projection")

@@ -19,6 +19,8 @@ from cumulant.exact.planning.orders import greedy_order
 from cumulant.exact.planning.plan import make_plan
 from cumulant.model import slots
 from cumulant.model.graph import Graph
+from cumulant.model.lowering import SMALL_TABLE
+from cumulant.model.typed_graph import TypedGraph
 from cumulant.numerics.lanes import LANES
 from cumulant.solving import costs
 from cumulant.solving.driver import Driver
@@ -60,6 +62,8 @@ _structures: LRUCache[Key, _Structure] = LRUCache(CACHE_BYTES, getsizeof=_Struct
 def network_for(graph: Graph, driver: Driver, cases: int = 1) -> Network | None:
     """The graph's network, if it is the quicker way to answer `cases` at once and fits the budget."""
     if graph.variable_count > _MOST_VARIABLES or graph.factor_count > _MOST_FACTORS:
+        return None
+    if isinstance(graph, TypedGraph) and not (graph.can_expand and graph.typed_sizes.max() <= SMALL_TABLE):
         return None
     structure = _structure_of(graph)
     structure.questions += cases

@@ -103,6 +103,8 @@ class Asked:
 
     def _count_numbers(self, output: str) -> int:
         graph = self.model.graph
+        if output in ("factor_beliefs", "means", "covariance", "certificate"):
+            graph = graph.expanded(f"outputs: {output} needs", "Leave it out.")
         if output in BY_STATE:
             count, remedy = self.state_count * (2 if output == "belief_bounds" else 1), "Name fewer variables in query."
         elif output == "factor_beliefs":
@@ -124,9 +126,10 @@ class Asked:
 
 
 def wants_of(outputs: set[str], graph: Graph, memory: float) -> Wants:
-    has_room = _BYTES_PER_FACTOR_BELIEF * graph.entry_start[-1] < memory  # or else the mean comes from samples
-    if outputs & {"factor_beliefs", "means", "entropy"} or ("log_weight_mean" in outputs and has_room):
+    if outputs & {"factor_beliefs", "means"} or ("entropy" in outputs and graph.can_expand):
         return "factor_beliefs"
+    if "log_weight_mean" in outputs and graph.can_expand and _BYTES_PER_FACTOR_BELIEF * graph.entry_start[-1] < memory:
+        return "factor_beliefs"  # or else the mean comes from samples
     return "beliefs" if outputs & {*BY_STATE, *FROM_SAMPLES, "log_weight_mean"} else "log_z"
 
 

@@ -40,7 +40,7 @@ def local_bounds(conditioned: Conditioned, variables: Ints | None, log_z: Bracke
     """For every state of the source; narrowed only for `variables`, in the time that `driver` has."""
     graph = conditioned.graph
     kept = (
-        np.arange(graph.variable_count)
+        np.flatnonzero(conditioned.variables < conditioned.source.variable_count)
         if variables is None
         else np.flatnonzero(np.isin(conditioned.variables, variables))
     )
@@ -56,11 +56,12 @@ def local_bounds(conditioned: Conditioned, variables: Ints | None, log_z: Bracke
     size = max(abs(log_z.lower), abs(log_z.upper))
     drift = 2 * conditioned.margin((size if math.isfinite(size) else _deepest(conditioned)) + 750)
     bounds = np.repeat(conditioned.alive[:, None], 2, axis=1).astype(np.float64)
+    states = conditioned.source_states()
     if drift < _LARGEST_DRIFT:
         slack = math.exp(drift)
-        bounds[conditioned.source_states()] = np.stack([lower / slack, np.minimum(upper * slack, 1)], axis=1)
+        bounds[states] = np.stack([lower / slack, np.minimum(upper * slack, 1)], axis=1)[: len(states)]
     else:
-        bounds[conditioned.source_states(), 0] = 0.0
+        bounds[states, 0] = 0.0
     return bounds
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.model import slots
-from cumulant.model.graph import Beliefs, Graph
+from cumulant.model.conditioning import Lowered, condition
+from cumulant.model.graph import Beliefs, Graph, table_sizes
+from cumulant.model.typed_graph import refusal
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Floats
 from cumulant.operations.outputs.distribution import Distribution, Found
@@ -44,7 +46,9 @@ def _sums(graph: Graph, unary: Floats, beliefs: Beliefs) -> _Sums:
 
 def entropy(distribution: Distribution, driver: Driver) -> Found:
     """H = log Z − E[log w]. Without exact beliefs, Rényi's entropies of orders 1 ± δ bracket it."""
-    graph, observed, solved = distribution.graph, distribution.evidence, distribution.solved
+    if not distribution.graph.can_expand:
+        return _of_lowered(distribution, driver)
+    graph, observed, solved = distribution.graph.expanded(), distribution.evidence, distribution.solved
     model, first = distribution.asked.model, solved.solution
     auto, bounds = Method("auto", model), Method({"estimate_share": 0}, model)
     # A named method bounds one side at most.
@@ -88,3 +92,23 @@ def entropy(distribution: Distribution, driver: Driver) -> Found:
 
     upper, lower = renyi_limit(1 - delta, 0.5) / delta, -renyi_limit(1 + delta, 1.0) / delta
     return Found(Bracket(max(lower, 0.0), min(upper, most), estimate, error=error), mean.source)
+
+
+def _of_lowered(distribution: Distribution, driver: Driver) -> Found:
+    """Hidden variables that the visible ones fix add no entropy. A noisy factor's do, so it needs its table."""
+    lowered = condition(distribution.graph, distribution.evidence, memory=driver.allowance().memory, to_maximise=True)
+    assert isinstance(lowered, Lowered)
+    if lowered.is_random.any():
+        owners = np.unique(lowered.factors[lowered.is_random[lowered.graph.scopes[lowered.graph.scope_start[1:] - 1]]])
+        typed = distribution.graph.typed
+        assert typed is not None
+        noisy = typed.only(np.flatnonzero(np.isin(typed.positions, owners)))
+        sizes = table_sizes(noisy.states, noisy.scope_start, noisy.scopes)
+        raise refusal(noisy, sizes, "outputs: entropy needs", "Leave it out.")
+    auto = Method("auto", distribution.asked.model)
+    solved = solve_question(lowered.graph, None, auto, "factor_beliefs", driver, share=0.5, headline=False)
+    found = entropy(replace(distribution, graph=lowered.graph, evidence=None, solved=solved), driver)
+    # Each log-weight was rounded, which moves each probability and so the mean of its logarithm.
+    margin = 2 * lowered.margin(solved.solution.bracket.upper) * (1 + float(np.log(lowered.graph.states).sum()))
+    bracket = found.value
+    return found._replace(value=replace(bracket, lower=max(bracket.lower - margin, 0.0), upper=bracket.upper + margin))

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
+from cumulant.model.conditioning import condition
 from cumulant.model.graph import Beliefs, Graph
-from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, IntRows, Ints
 from cumulant.operations.outputs.distribution import SAMPLER, Distribution, Found
 from cumulant.operations.request.methods import Method
@@ -101,16 +100,9 @@ def _by_elimination(
     graph: Graph, evidence: Floats | None, scopes: list[Ints], exact: Method, driver: Driver
 ) -> list[Table] | None:
     """Each joint is the belief of a new factor that changes nothing."""
-    sizes = [math.prod(graph.states[scope].tolist()) for scope in scopes]
-    extended = replace(
-        graph,
-        scope_start=ragged.starts([*graph.arity.tolist(), *map(len, scopes)]),
-        scopes=np.concatenate([graph.scopes, *scopes]),
-        table_of=np.append(graph.table_of, len(graph.table_start) - 1 + np.arange(len(scopes))).astype(np.int32),
-        weights=np.append(graph.weights, np.ones(len(scopes))),
-        table_start=np.append(graph.table_start, graph.table_start[-1] + ragged.starts(sizes)[1:]),
-        tables=np.append(graph.tables, np.zeros(sum(sizes))),
-    )
+    if graph.typed is not None:
+        return _of_lowered(graph, evidence, scopes, exact, driver)
+    extended = graph.with_tables((scope, np.zeros(graph.states[scope])) for scope in scopes)
     driver.allowance().require(24 * int(extended.entry_start[-1]), "the output joints")
     solved = solve_question(extended, evidence, exact, "factor_beliefs", driver)
     if not solved.solution.exact_beliefs:
@@ -118,6 +110,20 @@ def _by_elimination(
     entries, start = solved.beliefs.factors, extended.entry_start[graph.factor_count :]
     assert entries is not None
     return [entries[start[k] : start[k + 1]].reshape(graph.states[scope]).copy() for k, scope in enumerate(scopes)]
+
+
+def _of_lowered(
+    graph: Graph, evidence: Floats | None, scopes: list[Ints], exact: Method, driver: Driver
+) -> list[Table] | None:
+    lowered = condition(graph, evidence, memory=driver.allowance().memory)
+    within = [np.searchsorted(lowered.variables, scope[np.isin(scope, lowered.variables)]) for scope in scopes]
+    if (found := _by_elimination(lowered.graph, None, within, exact, driver)) is None:  # type: ignore[arg-type]
+        return None
+    tables = [np.zeros(graph.states[scope]) for scope in scopes]
+    for table, scope, living in zip(tables, scopes, found, strict=True):
+        cells = np.ix_(*(lowered.alive[slice(*graph.state_start[v : v + 2])] for v in scope))
+        table[cells] = living.reshape(table[cells].shape)
+    return tables
 
 
 def _by_chain_rule(evidence: Floats | None, scope: Ints, method: Method, solved: Solved, driver: Driver) -> Found:

@@ -76,8 +76,10 @@ def expectation(values: Floats, beliefs: Beliefs) -> float:
 
 def _posted_logs(distribution: Distribution, memory: float) -> tuple[Floats, Conditioned]:
     """The question's graph, and for each of its slots the model's own log-weight."""
-    conditioned = condition(distribution.graph, distribution.evidence, memory=memory)
-    posted = condition(distribution.asked.model.graph, np.where(conditioned.alive, 0.0, -np.inf), memory=memory)
+    conditioned = condition(distribution.graph.expanded(), distribution.evidence, memory=memory)
+    posted = condition(
+        distribution.asked.model.graph.expanded(), np.where(conditioned.alive, 0.0, -np.inf), memory=memory
+    )
     return np.nan_to_num(slots.logs(posted.graph), neginf=0.0), conditioned
 
 
@@ -101,6 +103,8 @@ def _sampled_moment(distribution: Distribution, driver: Driver, is_variance: boo
 def _may_be_narrow(distribution: Distribution, driver: Driver) -> bool:
     solved = distribution.solved
     is_known_wide = distribution.asked.method.may_eliminate and not solved.solution.bracket.exact
+    if not distribution.graph.can_expand:
+        return False
     fits = statistics.BYTES_PER_SLOT * slots.count(distribution.graph) < driver.allowance().memory
     return not is_known_wide and fits and has_time(driver, distribution.graph, once=True)
 

@@ -16,7 +16,8 @@ _MOST_RESERVED = 0.75  # of the time
 
 
 def set_time_aside(asked: Asked, driver: Driver) -> None:
-    each = {output: _SECONDS[output] * slots.count(asked.model.graph) for output in asked.outputs & _SECONDS.keys()}
+    by_slot = asked.outputs & _SECONDS.keys() if asked.model.graph.can_expand else ()
+    each = {output: _SECONDS[output] * slots.count(asked.model.graph) for output in by_slot}
     driver.reserve = min(asked.writing_seconds + sum(each.values()), _MOST_RESERVED * driver.budget.seconds)
     each.pop("certificate", None)  # there may be none
     if (needed := asked.writing_seconds + sum(each.values())) > driver.budget.seconds + _GRACE:
@@ -28,6 +29,8 @@ def set_memory_aside(asked: Asked, driver: Driver) -> None:
     """The solver holds its own memory while the beliefs are read from it, and has let go before they are written."""
     model, outputs = asked.model, asked.outputs
     held = 0.0
+    if not model.graph.can_expand:  # no output is then about its entries
+        return
     if by_factor := outputs & {"factor_beliefs", "means", "entropy"}:
         held += _BELIEF_BYTES * slots.count(model.graph)
     if "covariance" in outputs or ("means" in outputs and model.statistics is not None):

@@ -5,17 +5,18 @@ network. Dropping it can make its parents barren too.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from cumulant.exact.planning.orders import greedy_steps
 from cumulant.exact.simplify.reduction import FILE_ROUNDING
-from cumulant.model.conditioning import Conditioned
 from cumulant.model.graph import Graph
+from cumulant.model.typed import NOISY_MAX, PARITY
+from cumulant.model.typed_graph import TypedGraph, with_typed
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Floats, Ints, Longs
+from cumulant.numerics.kernels import Bools, Floats, Ints, Longs
 from cumulant.numerics.rounding import EPSILON
 from cumulant.solving import costs
 from cumulant.solving.driver import Driver
@@ -30,26 +31,16 @@ _BYTES_PER_ENTRY = 64
 _is_wide: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
-class Trimmed(Conditioned):
-    """Its source stands in for a graph whose log-weights, with the barren variables summed out, are within `slack`."""
-
-    slack: float = 0.0
-
-    def margin(self, value: float) -> float:
-        return super().margin(value) + self.slack
-
-
 def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: Driver) -> tuple[Graph, float]:
     """The graph without the barren variables' factors, and its slack. Those variables are left with one state."""
+    if isinstance(graph, TypedGraph):
+        return _without_typed(graph, evidence, needed, driver)
     entries, count = int(graph.entry_start[-1]), graph.variable_count
     affordable = min(driver.allowance().memory / _BYTES_PER_ENTRY, driver.seconds_left() / 4 / costs.NUMPY_ENTRY)
     if count <= _FEW_VARIABLES or entries > affordable:
         return graph, 0.0
     degree = np.bincount(graph.scopes, minlength=count)
-    informed = graph.unary != 0 if evidence is None else (graph.unary != 0) | (evidence != 0)
-    free = ~ragged.reduce_rows(np.logical_or, informed, graph.state_start)
-    free[needed] = False
+    free = _free(graph, evidence, needed)
     leaves = np.flatnonzero(free & (degree == 1))
     if not len(leaves):
         return graph, 0.0
@@ -78,10 +69,39 @@ def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: 
         leaves = touched[free[touched] & (degree[touched] == 1)]
     if kept.all():
         return graph, 0.0
-    ruled_out = np.repeat(dropped, graph.states)
+    return replace(_pinned(graph.with_factors(np.flatnonzero(kept)), dropped), constant=math.fsum(constants)), slack
+
+
+def _free(graph: Graph, evidence: Floats | None, needed: Ints) -> Bools:
+    informed = graph.unary != 0 if evidence is None else (graph.unary != 0) | (evidence != 0)
+    free = ~ragged.reduce_rows(np.logical_or, informed, graph.state_start)
+    free[needed] = False
+    return free
+
+
+def _pinned(graph: Graph, variables: Bools) -> Graph:
+    ruled_out = np.repeat(variables, graph.states)
     ruled_out[graph.state_start[:-1]] = False
-    rest = graph.with_factors(np.flatnonzero(kept))
-    return replace(rest, unary=np.where(ruled_out, -np.inf, graph.unary), constant=math.fsum(constants)), slack
+    return graph.with_unary(np.where(ruled_out, -np.inf, graph.unary))
+
+
+def _without_typed(graph: TypedGraph, evidence: Floats | None, needed: Ints, driver: Driver) -> tuple[Graph, float]:
+    """A noisy factor sums to 1 over its child, and a parity over any of its variables. Tables take turns with them."""
+    plain, typed, slack = graph.plain, graph.typed, 0.0
+    for _ in range(_ROUNDS):
+        degree = np.bincount(np.append(plain.scopes, typed.scopes), minlength=graph.variable_count)
+        owner, is_leaf = ragged.row_of(typed.scope_start), _free(plain, evidence, needed) & (degree == 1)
+        is_child = (typed.types[owner] <= NOISY_MAX) & (typed.scopes == typed.last[owner]) & (typed.power == 1)
+        slots = np.flatnonzero(is_leaf[typed.scopes] & (is_child | (typed.types[owner] == PARITY)))
+        factors, first = np.unique(owner[slots], return_index=True)
+        dropped = np.zeros(graph.variable_count, np.bool_)
+        dropped[typed.scopes[slots[first]]] = True
+        typed, before = typed.only(np.delete(np.arange(len(typed)), factors)), plain.factor_count
+        plain, error = without_barren(_pinned(plain, dropped), evidence, np.append(needed, typed.scopes), driver)
+        slack += error
+        if (not len(factors) and plain.factor_count == before) or driver.interruption():
+            break
+    return with_typed(plain, typed), slack
 
 
 def _too_wide(graph: Graph, driver: Driver) -> bool:

@@ -16,6 +16,7 @@ from cumulant.model.fields import shown
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.model.names import Names
+from cumulant.model.typed_graph import TypedGraph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats
 from cumulant.operations.request.side_questions import has_time
@@ -55,7 +56,8 @@ def _empty_table(model: Model, graph: Graph) -> ZeroProbability | None:
     facts = {"conflict": [], "conflict_is_smallest": True}
     for variable in np.flatnonzero(ragged.reduce_rows(np.maximum, graph.unary, graph.state_start) == -np.inf)[:1]:
         return ZeroProbability(f"unary[{variable}]: every state is impossible, so Z = 0. Check this row.", **facts)
-    for factor in np.flatnonzero(graph.peaks == -np.inf)[:1].tolist():
+    empty = np.flatnonzero(graph.plain.peaks == -np.inf)
+    for factor in (graph.table_positions[empty] if isinstance(graph, TypedGraph) else empty)[:1].tolist():
         scope = ", ".join(shown(model.names.variable(variable)) for variable in graph.scope(factor))
         place = f"{'edges' if model.kind == 'pairwise' else 'factors'}[{factor}]"
         detail = f"{place}: the table of {scope or 'no variables'} gives every entry the weight 0, so Z = 0. Check it."

@@ -14,7 +14,7 @@ from cumulant.limits import MAX_LOG_WEIGHT
 from cumulant.model.conditioning import Conditioned, condition
 from cumulant.model.graph import Beliefs, Graph, independent_factor_beliefs
 from cumulant.numerics.kernels import Floats, Ints
-from cumulant.operations.request.barren import Trimmed, without_barren
+from cumulant.operations.request.barren import without_barren
 from cumulant.operations.request.methods import Method
 from cumulant.operations.request.side_questions import setup_seconds
 from cumulant.solving.driver import Driver, Solution
@@ -53,13 +53,17 @@ def solve_question(
     With `needed`, only those variables' beliefs mean anything.
     """
     allowance, slack = driver.allowance(share), 0.0
+    if certificate or wants == "factor_beliefs":
+        graph = graph.expanded("outputs: a number for each entry needs", "Leave that output out.")
+    if needed is None and wants == "log_z" and graph.typed is not None and method.may_eliminate:
+        needed = np.empty(0, np.int32)
     if needed is not None:
         graph, slack = without_barren(graph, evidence, needed, driver)
     # An edge of weight 0 has a joint belief all the same, which only an elimination that keeps the edge can give.
     keep_idle = wants == "factor_beliefs" and (method.may_eliminate or method.name in ("mini_bucket", "importance"))
     conditioned = condition(graph, evidence, keep_idle=keep_idle, memory=allowance.memory)
     if slack:
-        conditioned = Trimmed(**vars(conditioned), slack=slack)
+        conditioned = replace(conditioned, slack=slack)
     task = Task(conditioned.graph, method.options(conditioned), allowance, wants, certificate=certificate)
     if headline and share < 1 and _deserves_all_the_time(method, task, driver):
         allowance = driver.allowance()
@@ -82,7 +86,8 @@ def tempered(graph: Graph, beta: Any, path: str = "beta") -> Graph:
     if isinstance(beta, bool) or not isinstance(beta, int | float) or not math.isfinite(beta):
         raise InvalidRequest(f"{path}: must be a finite number.")
     if abs(beta) > 1:
-        unary, tables = (float(np.abs(v).max(initial=0, where=v > -np.inf)) for v in (graph.unary, graph.tables))
-        if abs(beta) * max(unary, tables * float(np.abs(graph.weights).max(initial=1))) > MAX_LOG_WEIGHT:
+        logs = graph.unary, graph.plain.tables, np.empty(0) if graph.typed is None else graph.typed.numbers
+        unary, tables, typed = (float(np.abs(v).max(initial=0, where=v > -np.inf)) for v in logs)
+        if abs(beta) * max(unary, typed, tables * float(np.abs(graph.plain.weights).max(initial=1))) > MAX_LOG_WEIGHT:
             raise InvalidRequest(f"{path}: takes a log-weight past ±{MAX_LOG_WEIGHT:g}. Use a smaller one.")
     return graph.tempered(float(beta))
