@@ -7,9 +7,9 @@ import pytest
 import cumulant
 from cumulant import Budget, Control
 from cumulant.auto import portfolio
-from cumulant.auto.race import Runner, race
 from cumulant.methods.directed.shortfall import shortfall
 from cumulant.solving.driver import Driver
+from cumulant.solving.race import Runner, race
 from cumulant.solving.steps import Step, Task
 from tests.enumeration import grid_edges
 from tests.lanes import lower_lane

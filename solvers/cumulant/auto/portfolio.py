@@ -6,17 +6,19 @@ from contextlib import closing
 from dataclasses import replace
 
 from cumulant.auto import warm_up
+from cumulant.auto.apart import UpperApart
 from cumulant.auto.lane import run_lane
-from cumulant.auto.race import Runner, race
 from cumulant.auto.specialists import SPECIALISTS
 from cumulant.numerics.kernels import clock
 from cumulant.solving.diagnostics import Gives
 from cumulant.solving.extremes import extremes
+from cumulant.solving.race import Runner, race
 from cumulant.solving.steps import Allowance, Step, Steps, Task, lifted, within
 from cumulant.structure.symmetries import find_symmetry
 
 _LOWER_MEMORY, _ESTIMATE_MEMORY = 0.35, 0.1  # shares; the upper bound has the rest
 _LEAST_SHARE = 0.25  # of the bounds' time: the slower side may be building something better
+_HELPED_SHARE = 0.05  # for the upper bound while another worker has it too: more loses less if that one leaves
 _PRECISE = 1e-3  # an error below which more time does more for the bounds
 _PRECISE_SHARE = 0.05  # of the time, that the estimates then keep
 _MOST_ESTIMATE_SHARE = 0.8  # the estimates start from the lower bound's q
@@ -78,6 +80,7 @@ class _Lanes:
     def __init__(self, task: Task) -> None:
         self._task, whole = task, task.allowance
         self._below, self._above = _Side(), _Side()
+        self._apart = UpperApart(task)
         has_time = _FEWEST_WARM_UPS * warm_up.seconds(task) < whole.seconds_left()
         self._estimate_share = min(task.options.estimate_share, _MOST_ESTIMATE_SHARE) * has_time
         self._estimate_threads = max(round(self._estimate_share * whole.threads), 1)
@@ -85,12 +88,17 @@ class _Lanes:
         self._bound_memory = 1 - _ESTIMATE_MEMORY * (self._estimate_share > 0)
 
     def steps(self) -> Steps:
+        return self._apart.beside(self._own_steps())
+
+    def _own_steps(self) -> Steps:
         """The two sides share the memory, and if that is what holds the upper one back, they take it in turn."""
         task, began, threads = self._task, clock(), self._bound_threads
         below, above = self._below, self._above
         lower = Runner(lane("lower", self._given(_LOWER_MEMORY, threads // 2)), lambda: below.share(above))
         upper_task = self._given(self._bound_memory - _LOWER_MEMORY, threads - threads // 2)
-        upper = Runner(lane("upper", upper_task), lambda: above.share(below))
+        upper = Runner(
+            lane("upper", upper_task), lambda: _HELPED_SHARE if self._apart.is_helped else above.share(below)
+        )
         estimating = lane("estimate", self._given(_ESTIMATE_MEMORY, self._estimate_threads))
         estimates = Runner(estimating, self._estimates_beside_bounds, is_kept=True, has_ended=not self._estimate_share)
         estimates.service = _HEAD_START * warm_up.seconds(task) / max(self._estimate_share, _PRECISE_SHARE)
@@ -115,7 +123,8 @@ class _Lanes:
             """Solvers time their passes by this, so it must not follow their changing shares of a single thread."""
             return whole.seconds_left() * (1.0 if whole.threads > 1 else 0.5)
 
-        return replace(self._task, allowance=Allowance(memory * whole.memory, max(threads, 1), seconds_left))
+        allowance = Allowance(memory * whole.memory, max(threads, 1), seconds_left, whole.journal)
+        return replace(self._task, allowance=allowance)
 
     def _race(self, runners: list[Runner], should_end: Callable[[], bool]) -> Steps:
         task, findings = self._task, self._task.findings

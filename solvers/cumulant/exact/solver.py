@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cumulant.errors import ZeroProbability
+from cumulant.exact import spreading
 from cumulant.exact.contraction.tiles import LOG_SUM
 from cumulant.exact.parts import Joined, Part, split
 from cumulant.exact.planning import search
-from cumulant.exact.planning.needs import MOMENT, Needs, goal_for, needs_of
+from cumulant.exact.planning.needs import MOMENT, Needs, goal_for
 from cumulant.exact.planning.search import Contraction
 from cumulant.exact.simplify.reduction import Simplified, simplify_steps
-from cumulant.exact.summing import Sum, sum_slices
+from cumulant.exact.summing import Sum
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.solving import costs
+from cumulant.solving.journal import LocalJournal, Workers
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Step, Steps, Task, lift
 
@@ -44,6 +46,17 @@ class Prepared:
         """Whether `run` should end within the task's memory and the time that is left now."""
         return all(job.contraction is not None for job in self.jobs) and self.needs.within(self.task.allowance)
 
+    def seconds_as_job(self, workers: Workers) -> Pausing[float]:
+        allowance, seconds = replace(self._allowance, journal=LocalJournal(workers)), 0.0
+        goal = goal_for(self.simplified.wants, allowance, 0.5)
+        for job in self.jobs:
+            if job.contraction is None or job.needs.memory > allowance.memory:
+                seconds += job.needs.seconds / spreading.speedup(allowance)
+            else:
+                divided = yield from spreading.divided(job.part.graph, job.contraction, goal, allowance)
+                seconds += spreading.needs(job.part.graph, divided, allowance).seconds
+        return seconds
+
     def run(self) -> Steps:
         """Raises `BudgetTooSmall` unless it fits: at once, or on finding that the weights are too extreme for it."""
         if not self.fits:
@@ -69,16 +82,16 @@ class Prepared:
 
     def _sum(self, graph: Graph, contraction: Contraction) -> Pausing[Sum]:
         allowance = self._allowance
-        result = yield from sum_slices(contraction, graph, allowance.threads, linear=True)
+        result = yield from spreading.sum_slices(contraction, graph, allowance, linear=True)
         if result is None:
             if contraction.seconds(allowance.threads, LOG_SUM) > MOMENT:
                 goal = goal_for(self.simplified.wants, allowance, 0.25, matrices=False)
                 other = yield from search.search(graph, goal, search.record_of(graph, matrices=False))
                 if other is not None and other.memory(allowance.threads) <= allowance.memory:
                     contraction = min(contraction, other, key=lambda each: each.seconds(allowance.threads, LOG_SUM))
-                if not (needs := needs_of(graph, contraction, allowance, LOG_SUM)).within(allowance):
+                if not (needs := spreading.needs(graph, contraction, allowance, LOG_SUM)).within(allowance):
                     raise needs.refusal(allowance)
-            result = yield from sum_slices(contraction, graph, allowance.threads, linear=False)
+            result = yield from spreading.sum_slices(contraction, graph, allowance, linear=False)
         assert result is not None
         if result.log_z == -math.inf:
             raise ZeroProbability
@@ -104,11 +117,14 @@ def _prepare(task: Task, share: float) -> Pausing[Prepared]:
     if cost > costs.simplifying(graph, task.wants) and goal.patient():
         simplified = yield from simplify_steps(graph, task.wants, allowance.memory / 2)
     allowance = replace(allowance, memory=allowance.memory - simplified.memory)
-    goal, jobs = replace(goal, wants=simplified.wants, memory=allowance.memory), []
+    horizon = goal.horizon * spreading.speedup(allowance)
+    goal, jobs = replace(goal, wants=simplified.wants, memory=allowance.memory, horizon=horizon), []
     for part in split(simplified.graph) if cost > costs.SPLITTING else [Part(simplified.graph)]:
-        contraction = None
-        if part.graph is not graph or record.tree is not None:
+        contraction = spreading.saved_contraction(part.graph, goal, allowance)
+        if contraction is None and (part.graph is not graph or record.tree is not None):
             own = record if part.graph is graph else search.record_of(part.graph, matrices=True)
             contraction = yield from search.search(part.graph, goal, own)
-        jobs.append(_Job(part, contraction, needs_of(part.graph, contraction, allowance)))
+            if contraction is not None and allowance.journal.keeps:
+                contraction = yield from spreading.divided(part.graph, contraction, goal, allowance)
+        jobs.append(_Job(part, contraction, spreading.needs(part.graph, contraction, allowance)))
     return Prepared(task, simplified, tuple(jobs))

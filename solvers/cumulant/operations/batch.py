@@ -1,5 +1,6 @@
 """Many questions to one model."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ import numpy as np
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge, ZeroProbability
 from cumulant.exact.circuit.cache import network_for
 from cumulant.exact.circuit.network import Network
-from cumulant.limits import MAX_ANSWER_NUMBERS
+from cumulant.limits import MAX_ANSWER_NUMBERS, MAX_STREAMED_NUMBERS
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
+from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.numerics.lanes import LANES
-from cumulant.operations.batches import compiled_cases
+from cumulant.operations.batches import compiled_cases, parts
 from cumulant.operations.batches.cases import Cases, ListedCases, TabledCases
 from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseResults, Counts
 from cumulant.operations.infer import answer
@@ -29,6 +31,7 @@ from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control, Progress
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
+from cumulant.solving.journal import Part
 
 _LEAST_SHARE = 0.05  # seconds: a case can do little with less, so later ones go without instead
 _BYTES_PER_NUMBER, _BYTES_PER_CASE = 80, 1000  # in the results and in their JSON
@@ -67,49 +70,69 @@ def infer_batch(
     if (cases is None) == (data is None):
         raise InvalidRequest("cases: give either cases or data.")
     given = ListedCases(model, cases, shared) if data is None else TabledCases(model, data, shared)
-    numbers = given.count * asked.numbers
-    if numbers > MAX_ANSWER_NUMBERS:
+    is_job = driver.control.journal.keeps
+    numbers, most = given.count * asked.numbers, MAX_STREAMED_NUMBERS if is_job else MAX_ANSWER_NUMBERS
+    if numbers > most:
         raise TooLarge(
-            f"{given.path}: the answer would have {numbers:,} numbers, and the limit is {MAX_ANSWER_NUMBERS:,}. "
-            "Name fewer variables in query, or send several batches."
+            f"{given.path}: the answer would have {numbers:,} numbers, and the limit is {most:,}. "
+            f"Name fewer variables in query, or send {'several batches' if is_job else 'it as a job'}."
         )
-    driver.allowance().require(_BYTES_PER_NUMBER * numbers + _BYTES_PER_CASE * given.count, "the batch's answer")
-    return _Batch(asked, given, beta, driver).run()
+    size = _BYTES_PER_NUMBER * asked.numbers + _BYTES_PER_CASE
+    driver.allowance().require(size * (1 if is_job else given.count), "the batch's answer")
+    batch = _Batch(asked, given, beta, driver)
+    outputs = asked.outputs - {"trace", "certificate"} | {"log_z"}
+    results: Sequence[CaseResult | CaseProblem] = []
+    if is_job:  # the journal gets the results
+        counts = parts.answer_in_parts(batch.answer, given.count, size, outputs, driver)
+    else:
+        results = answered = batch.answer(Part(range(given.count)))
+        counts = answered.counts(outputs)
+    if counts.not_attempted or driver.stop == "cancelled":
+        driver.stop = "cancelled" if driver.control.cancelled() else "time"
+    if counts.not_attempted:
+        driver.warn(f"{counts.not_attempted:,} of the {given.count:,} cases were not attempted.")
+    exact = counts.exact and not counts.approximate
+    return BatchResult(results, counts, driver.diagnostics(sorted(outputs) if exact else []))
 
 
 class _Batch:
     def __init__(self, asked: Asked, cases: Cases, beta: float, driver: Driver) -> None:
         self._asked, self._cases, self._beta, self._driver = asked, cases, beta, driver
         self._compiled = compiled_cases.CompiledCases(asked)
-        self._results = CaseResults(cases.ids, self._compiled)
-        self._done = len(cases.faults)
+        self._done, self._explained, self._has_model_log_z = len(cases.faults), 0, False
+        self._tempered: dict[float, Graph] = {}  # the last, as its network lives only as long as it does
 
-    def run(self) -> BatchResult:
-        asked, cases, driver = self._asked, self._cases, self._driver
-        driver.reserve = min(cases.count * costs.WRITTEN_ROW / 4, driver.budget.seconds / 2)
-        waiting = [index for index in range(cases.count) if index not in cases.faults]
-        if compiled_cases.can_answer(asked) and waiting and network_for(asked.model.graph, driver, len(waiting)):
+    def answer(self, part: Part, seconds: float = math.inf) -> CaseResults:
+        """The part's cases. None is begun apart from the others after `seconds`."""
+        asked, cases, driver, items = self._asked, self._cases, self._driver, part.items
+        self._part, self._until = part, driver.elapsed() + seconds
+        self._results = CaseResults(cases.ids[items.start : items.stop], self._compiled, items.start)
+        driver.reserve = min(len(items) * costs.WRITTEN_ROW / 4, driver.budget.seconds / 2)
+        waiting = [index for index in items if index not in cases.faults]
+        if compiled_cases.can_answer(asked) and waiting and self._network(self._beta, len(waiting)):
             waiting = self._answer_together(waiting)
         self._answer_apart(waiting)
-        self._explain_impossible_cases()
-        for index, error in cases.faults.items():
-            self._results.add_problem(index, error)
+        failed = [index for index in items if index in cases.faults] if cases.faults else []
+        self._explain_impossible_cases(failed)
+        for index in failed:
+            self._results.add_problem(index, cases.faults[index])
+        return self._results
 
-        outputs = asked.outputs - {"trace", "certificate"} | {"log_z"}
-        counts = self._results.counts(outputs)
-        if counts.not_attempted or driver.stop == "cancelled":
-            driver.stop = "cancelled" if driver.control.cancelled() else "time"
-        if counts.not_attempted:
-            driver.warn(f"{counts.not_attempted:,} of the {cases.count:,} cases were not attempted.")
-        exact = counts.exact and not counts.approximate
-        return BatchResult(self._results, counts, driver.diagnostics(sorted(outputs) if exact else []))
+    def _network(self, beta: float, count: int) -> Network | None:
+        """For `count` of the part's cases. At the batch's own beta, the other parts will need it too."""
+        if beta == self._beta:
+            count = count * self._cases.count // len(self._part.items)
+        if beta not in self._tempered:
+            self._tempered = {beta: tempered(self._asked.model.graph, beta)}
+        return network_for(self._tempered[beta], self._driver, count)
 
-    def _explain_impossible_cases(self) -> None:
+    def _explain_impossible_cases(self, failed: list[int]) -> None:
         model, cases, driver = self._asked.model, self._cases, self._driver
-        impossible = sorted(index for index, error in cases.faults.items() if isinstance(error, ZeroProbability))
-        for index in impossible[:_EXPLAINED_CASES]:
+        impossible = [index for index in failed if isinstance(cases.faults[index], ZeroProbability)]
+        for index in impossible[: _EXPLAINED_CASES - self._explained]:
             from cumulant.operations.request import conflicts  # it loads the SAT solver
 
+            self._explained += 1
             share = (
                 conflicts.SECONDS
                 / min(len(impossible), _EXPLAINED_CASES)
@@ -129,7 +152,7 @@ class _Batch:
             if self._driver.interruption():
                 break
             try:
-                network = network_for(tempered(self._asked.model.graph, beta), self._driver, len(group))
+                network = self._network(beta, len(group))
             except InvalidRequest:  # each case reports it under its own path
                 network = None
             left += group if network is None else self._run_circuit(network, group)
@@ -158,9 +181,11 @@ class _Batch:
 
     def _answer_apart(self, waiting: list[int]) -> None:
         asked, cases, driver = self._asked, self._cases, self._driver
-        if "log_evidence" in asked.outputs and len(waiting) > 1 and not cases.betas and not driver.interruption():
+        is_shared = "log_evidence" in asked.outputs and len(waiting) + self._part.later > 1 and not cases.betas
+        if waiting and is_shared and not self._has_model_log_z and not driver.interruption():
             try:
                 model_log_z(asked.model, tempered(asked.model.graph, self._beta), self._beta, driver, 0.5)
+                self._has_model_log_z = True
             except ZeroProbability as error:
                 cases.faults.update(dict.fromkeys(waiting, error))
                 return
@@ -169,7 +194,9 @@ class _Batch:
             left = driver.seconds_left() - overrun - asked.writing_seconds
             if driver.control.cancelled() or (position and left < _LEAST_SHARE / 2) or driver.seconds_left() <= 0:
                 break
-            fair = left / (len(waiting) - position) - asked.writing_seconds
+            if position and driver.elapsed() > self._until:
+                break
+            fair = left / (len(waiting) - position + self._part.later) - asked.writing_seconds
             # An exact run gives back the time that it does not need, and is worth nothing if it gets too little.
             seconds = left if asked.method.name == "exact" else max(fair, _LEAST_SHARE) * (4 if was_exact else 1)
             side = side_driver(driver, min(seconds, left) / driver.seconds_left(), driver.budget.gap)
@@ -197,4 +224,5 @@ class _Batch:
         driver = self._driver
         self._done += count
         driver.reserve += count * (writing_seconds + self._asked.writing_seconds)
-        driver.control.on_progress(Progress(driver.elapsed(), Bracket(), self._done / self._cases.count))
+        if not driver.control.journal.keeps:  # a job's progress is what has been committed
+            driver.control.on_progress(Progress(driver.elapsed(), Bracket(), self._done / self._cases.count))

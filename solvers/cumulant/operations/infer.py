@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -42,6 +43,8 @@ _LATER = {
     "covariance": "moments.covariance",
     "entropy": "entropy.entropy",
 }
+_CHECKPOINTED = {"log_z", "beliefs", "belief_arrays", "trace"}
+_WITH_OUTPUTS_OF_THEIR_OWN = ("trw", "importance")  # `rho` and `log_z_interval`
 
 
 @operation
@@ -62,8 +65,17 @@ def infer(
     driver = Driver(budget, control)
     asked = Asked(model, method, query, outputs, joints)
     workload.set_time_aside(asked, driver)
+    _prepare_for_interruption(asked, driver)
     graph, observed = tempered(model.graph, beta), log_likelihoods(model, evidence, likelihoods)
     return _from_circuit(asked, graph, observed, driver) or answer(asked, graph, beta, observed, driver)
+
+
+def _prepare_for_interruption(asked: Asked, driver: Driver) -> None:
+    """A job that asks for more than a checkpoint holds starts again with its whole budget."""
+    is_held = asked.outputs <= _CHECKPOINTED and asked.method.name not in _WITH_OUTPUTS_OF_THEIR_OWN
+    driver.checkpoints = is_held and driver.control.journal.keeps
+    if "certificate" in asked.outputs or asked.method.name == "trw":  # what it shows must be what gave the bound
+        driver.control = replace(driver.control, known=Bracket())
 
 
 def _from_circuit(asked: Asked, graph: Graph, evidence: Floats | None, driver: Driver) -> InferResult | None:

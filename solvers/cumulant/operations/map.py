@@ -81,6 +81,7 @@ def map(
 ) -> MapResult:
     """The joint state of largest weight. With `query`, that of those variables with all others summed out."""
     driver = Driver(budget, control)
+    driver.saves_all_it_earns = True
     everything = np.arange(model.graph.variable_count, dtype=np.int32)
     variables = everything if query is None else model.names.resolve_all(query, "query")
     driver.reserve = min(4 * costs.WRITTEN_NUMBER * len(variables), driver.budget.seconds / 2)

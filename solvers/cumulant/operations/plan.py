@@ -26,6 +26,10 @@ class PlanResult:
     memory_mb: float
     seconds: float
     exact_fits: bool
+    workers: int
+    """The processes that run jobs. In the library, 1."""
+    job_seconds: float
+    """What the run would take as a job on all of them, if they were free."""
     diagnostics: Diagnostics
 
 
@@ -49,8 +53,11 @@ def plan(
     graph = condition(model.graph, observed, keep_idle=wants == "factor_beliefs", memory=allowance.memory).graph
     preparing: Any = solver.prepare(Task(graph, allowance=allowance, wants=wants))
     prepared = finish(preparing)
-    needs = prepared.needs
+    needs, fits, planned = prepared.needs, prepared.fits, driver.elapsed()
+    workers = allowance.journal.workers
+    as_job = finish(prepared.seconds_as_job(workers)) if workers.count > 1 else needs.seconds
     driver.stop = driver.interruption() or "converged"
     return PlanResult(
-        needs.width, needs.memory / 2**20, needs.seconds + driver.elapsed(), prepared.fits, driver.diagnostics()
-    )
+        needs.width, needs.memory / 2**20, needs.seconds + planned, fits, workers.count, as_job + planned,
+        driver.diagnostics(),
+    )  # fmt: skip

@@ -8,6 +8,7 @@ from numbers import Real
 from cumulant.errors import InvalidRequest
 from cumulant.solving import machine
 from cumulant.solving.bracket import Bracket
+from cumulant.solving.journal import Journal
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,4 @@ class Control:
     on_progress: Callable[[Progress], None] = lambda progress: None
     spent: float = 0.0  # seconds of the budget that went before the call
     known: Bracket = field(default_factory=Bracket)  # what an interrupted run of the same request had proved
+    journal: Journal = field(default_factory=Journal)

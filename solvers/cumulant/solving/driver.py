@@ -70,6 +70,8 @@ class Driver:
         self.sources: dict[str, str] = {}
         self.reserve = 0.0  # seconds kept back for writing the answer
         self.held = 0.0  # bytes kept back for the outputs
+        self.checkpoints = False  # the answer is what `checkpoints.checkpointed` can save
+        self.saves_all_it_earns = False  # so the time of each better bracket counts, even if the run is interrupted
         self._started = clock() - self.control.spent
         self._runs: dict[tuple[str, Gives], Run] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -87,23 +89,25 @@ class Driver:
     def allowance(self, share: float = 1.0) -> Allowance:
         """The request's memory and threads, and a share of the time that is left."""
         kept = max(self.seconds_left(), 0.0) * (1 - share)
-        memory = self.budget.memory_mb * 2**20 - self.held
-        return Allowance(memory, self.control.threads, lambda: self.seconds_left() - kept)
+        memory, control = self.budget.memory_mb * 2**20 - self.held, self.control
+        return Allowance(memory, control.threads, lambda: self.seconds_left() - kept, control.journal)
 
     def solve(self, steps: Steps, allowance: Allowance | None = None, *, headline: bool = True) -> Solution:
         """Run a solver until it ends or must stop. It always gets its first step.
 
-        Only the request's `headline` number is traced, reported as progress and held to the budget's gap.
+        Only the request's `headline` number is traced, reported as progress and held to the budget's gap. Bounds
+        that are only known from an earlier run do not count towards the gap, as this run's outputs must earn it.
         """
         seconds_left = self.seconds_left if allowance is None else allowance.seconds_left
         known = self.control.known if headline else Bracket()
         solution = Solution(replace(known, exact=False))
-        before, usual = self.elapsed(), 0.0
+        before, usual, lower, upper = self.elapsed(), 0.0, -math.inf, math.inf
         with closing(steps):
             step = Step("")
             for count, step in enumerate(steps):
                 now, previous = self.elapsed(), solution.bracket
                 solution.absorb(step)
+                lower, upper = max(lower, step.lower), min(upper, step.upper)
                 self._record(step, now - before if step.seconds is None else step.seconds)
                 if headline and solution.bracket != previous:
                     self._report(now, solution.bracket)
@@ -113,7 +117,7 @@ class Driver:
                     solution.stop = "exact"
                 elif self.control.cancelled():
                     solution.stop = "cancelled"
-                elif headline and not solution.bracket.exact and solution.bracket.width <= self.budget.gap:
+                elif headline and not solution.bracket.exact and upper - lower <= self.budget.gap:
                     solution.stop = "gap"
                 elif seconds_left() > usual / 2:
                     continue
@@ -162,4 +166,6 @@ class Driver:
         if len(self.trace) >= _TRACE_POINTS:
             del self.trace[1::2]
         self.trace.append(TracePoint(now, bracket.lower, bracket.upper, bracket.estimate, bracket.error))
+        if self.saves_all_it_earns:
+            self.control.journal.save("clock", {}, now)
         self.control.on_progress(Progress(now, bracket))

@@ -10,6 +10,7 @@ from cumulant.errors import BudgetTooSmall
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import Floats, clock
 from cumulant.solving.findings import Findings
+from cumulant.solving.journal import Journal
 from cumulant.solving.options import Options
 from cumulant.solving.uncertainty import Samples
 
@@ -23,6 +24,7 @@ class Allowance:
     memory: float = 2.0**31  # bytes
     threads: int = 1
     seconds_left: Callable[[], float] = lambda: math.inf
+    journal: Journal = field(default_factory=Journal)
 
     def require(self, size: float, purpose: str) -> None:
         """Call before allocating `size` bytes."""

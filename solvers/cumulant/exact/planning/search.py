@@ -156,10 +156,8 @@ def fit(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction]:
     sliced: tuple[int, ...] = ()
     whole, best, least = None, None, math.inf
     while True:
-        extra = 80.0 * graph.entry_start[-1] if sliced else 0.0
-        room = goal.memory - extra - THREAD_BYTES * goal.threads - tree.overhead_bytes
-        schedule = make_schedule(tree, goal.wants, min(room, _ROOMY))
-        option = Contraction(schedule, sliced, slice_count(graph, sliced), record.width, extra)
+        option = contraction_of(graph, tree, sliced, goal, record.width)
+        schedule, room = option.schedule, _room(tree, option.extra_memory, goal)
         whole, cost = whole or option, schedule.cost(goal.threads, LINEAR if goal.matrices else LOG_MAX, option.slices)
         size = tree.sizes[tree.one :].max()
         if 8 * schedule.entries <= room and size <= _LARGEST_TABLE and cost < least:
@@ -171,18 +169,32 @@ def fit(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction]:
         if variable is None or room <= 0 or cost > 4 * goal.horizon or option.slices > _MOST_SLICES:
             break
         sliced += (variable,)
-        part = next(slices(graph, sliced)).graph
-        tree = make_tree(part, tree.left, tree.right)
-        sweeps = int(min(_SLICING_SHARE * min(cost, goal.horizon) / annealing.effort(tree, 1000) * 1000, 3000))
-        if sweeps > 20 and goal.patient():
-            largest = min(size / 2, goal.largest)
-            cooled = yield from annealing.anneal(
-                part, tree, sweeps, _BETA_AFTER_SLICING, len(sliced), largest, goal.matrices
-            )
-            tree = min(tree, cooled, key=goal.cost)
+        tree = yield from sliced_tree(graph, tree, sliced, goal, cost)
     if best is not None:
         record.fitted[key] = best
     return best or whole
+
+
+def contraction_of(graph: Graph, tree: Tree, sliced: tuple[int, ...], goal: Goal, width: int) -> Contraction:
+    extra = 80.0 * graph.entry_start[-1] if sliced else 0.0
+    schedule = make_schedule(tree, goal.wants, min(_room(tree, extra, goal), _ROOMY))
+    return Contraction(schedule, sliced, slice_count(graph, sliced), width, extra)
+
+
+def _room(tree: Tree, extra: float, goal: Goal) -> float:
+    return goal.memory - extra - THREAD_BYTES * goal.threads - tree.overhead_bytes
+
+
+def sliced_tree(graph: Graph, tree: Tree, sliced: tuple[int, ...], goal: Goal, cost: float) -> Pausing[Tree]:
+    """The tree, repaired for the last of the `sliced` variables. `cost` is that of the whole sum."""
+    part, size = next(slices(graph, sliced)).graph, tree.sizes[tree.one :].max()
+    tree = make_tree(part, tree.left, tree.right)
+    sweeps = int(min(_SLICING_SHARE * min(cost, goal.horizon) / annealing.effort(tree, 1000) * 1000, 3000))
+    if sweeps <= 20 or not goal.patient():
+        return tree
+    largest = min(size / 2, goal.largest)
+    cooled = yield from annealing.anneal(part, tree, sweeps, _BETA_AFTER_SLICING, len(sliced), largest, goal.matrices)
+    return min(tree, cooled, key=goal.cost)
 
 
 def search(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction | None]:

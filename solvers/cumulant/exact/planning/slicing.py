@@ -1,6 +1,5 @@
 """Slicing: where tables would not fit, some variables are fixed at each of their joint states in turn."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +23,8 @@ class Slice:
     entries: Longs | slice  # and which of its entries
 
 
-def slices(graph: Graph, sliced: tuple[int, ...]) -> Iterator[Slice]:
+def slices(graph: Graph, sliced: tuple[int, ...], chosen: range | None = None) -> Iterator[Slice]:
+    """All of them, or those with the `chosen` numbers. The last variable is the fastest."""
     if not sliced:
         yield Slice(graph, (), np.ones(len(graph.unary), np.bool_), slice(None))
         return
@@ -32,7 +32,10 @@ def slices(graph: Graph, sliced: tuple[int, ...]) -> Iterator[Slice]:
     states[variables] = 1
     sizes = ragged.reduce_rows(np.multiply, states[graph.scopes].astype(np.int64), graph.scope_start, 1)
     factors = np.arange(graph.factor_count, dtype=np.int32)
-    for fixed in itertools.product(*map(range, graph.states[variables])):
+    counts = graph.states[variables].astype(np.int64)
+    strides = np.cumprod(counts[::-1])[::-1] // counts
+    for number in chosen or range(int(slice_count(graph, sliced))):
+        fixed = tuple((number // strides % counts).tolist())
         alive = np.repeat(states == graph.states, graph.states)
         alive[graph.state_start[variables] + fixed] = True
         within = surviving_entries(graph, alive, factors, int(sizes.sum()))

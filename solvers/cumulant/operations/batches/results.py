@@ -19,6 +19,7 @@ _NOT_ATTEMPTED = {
     "code": "not_attempted",
     "detail": "The batch ended before this case. Send it again, or raise budget.seconds.",
 }
+NOT_ATTEMPTED_JSON = orjson.dumps({"problem": _NOT_ATTEMPTED})
 _END_OF_CASE = b"\2"  # like a template's gaps, never in JSON
 _NUMBERS_AT_ONCE = 20_000  # their text stays in the processor's cache
 
@@ -46,8 +47,9 @@ class Counts:
 class CaseResults(Sequence[CaseResult | CaseProblem]):
     """In the order of the cases. `problem` is None for each that was answered."""
 
-    def __init__(self, ids: list[Any], compiled: CompiledCases) -> None:
-        self._ids, self._compiled = ids, compiled
+    def __init__(self, ids: list[Any], compiled: CompiledCases, first: int = 0) -> None:
+        """The cases that are added are numbered from `first`."""
+        self._ids, self._compiled, self._first = ids, compiled, first
         self._rows = np.empty((0, compiled.width))
         self._has_row = np.zeros(len(ids), np.bool_)
         self._others: dict[int, CaseResult | CaseProblem] = {}
@@ -57,14 +59,23 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
     def add_rows(self, cases: np.ndarray, rows: FloatRows, seconds: float) -> None:
         if not len(self._rows):
             self._rows = np.empty((len(self._ids), self._compiled.width))
-        self._rows[cases], self._has_row[cases] = rows, True
+        self._rows[cases - self._first], self._has_row[cases - self._first] = rows, True
         self._row_seconds += seconds
 
     def add_result(self, case: int, result: InferResult) -> None:
+        case -= self._first
         self._others[case] = CaseResult(**vars(result), id=self._ids[case])
 
     def add_problem(self, case: int, error: CumulantError) -> None:
+        case -= self._first
         self._others[case] = CaseProblem(error.extra | {"code": error.code, "detail": error.detail}, self._ids[case])
+
+    def drop_from_the_first_not_attempted(self) -> None:
+        attempted = self._has_row.copy()
+        attempted[list(self._others)] = True
+        count = len(self) if attempted.all() else int(attempted.argmin())
+        self._ids, self._has_row = self._ids[:count], self._has_row[:count]
+        self._others = {case: other for case, other in self._others.items() if case < count}
 
     def counts(self, outputs: set[str]) -> Counts:
         """A case is exact if all of `outputs` are."""
@@ -89,7 +100,16 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
         return f"<CaseResults of {len(self)} cases>"
 
     def json(self) -> bytes:
-        bodies = [orjson.dumps({"problem": _NOT_ATTEMPTED})] * len(self)
+        bodies = self._bodies() or [b""]
+        bodies[0] = b"[" + bodies[0]
+        bodies[-1] += b"]"
+        return b",".join(bodies)
+
+    def lines(self) -> bytes:
+        return b"\n".join([*self._bodies(), b""])
+
+    def _bodies(self) -> list[bytes]:
+        bodies = [NOT_ATTEMPTED_JSON] * len(self)
         cases = np.flatnonzero(self._has_row)
         if len(cases):
             shape = self._compiled.template() | {"diagnostics": as_dict(self._row_diagnostics())}
@@ -103,10 +123,7 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
                 bodies[case] = orjson.dumps(as_dict(self._others[case]), option=orjson.OPT_SERIALIZE_NUMPY)
             elif name is not None:
                 bodies[case] = b'{"id":%b,%b' % (orjson.dumps(name), bodies[case][1:])
-        bodies = bodies or [b""]
-        bodies[0] = b"[" + bodies[0]
-        bodies[-1] += b"]"
-        return b",".join(bodies)
+        return bodies
 
     def _row_diagnostics(self) -> Diagnostics:
         if self._seconds_each is None:

@@ -17,6 +17,7 @@ from cumulant.numerics.kernels import Floats, Ints
 from cumulant.operations.request.barren import without_barren
 from cumulant.operations.request.methods import Method
 from cumulant.operations.request.side_questions import setup_seconds
+from cumulant.solving.checkpoints import checkpointed
 from cumulant.solving.driver import Driver, Solution
 from cumulant.solving.pausing import finish, while_patient
 from cumulant.solving.steps import Task, Wants, lifted
@@ -68,7 +69,10 @@ def solve_question(
     if headline and share < 1 and _deserves_all_the_time(method, task, driver):
         allowance = driver.allowance()
         task = replace(task, allowance=allowance)
-    solution = driver.solve(lifted(method.solver(task), conditioned), allowance, headline=headline)
+    steps = lifted(method.solver(task), conditioned)
+    if headline and driver.checkpoints:
+        steps = checkpointed(steps, driver.control.journal, driver.elapsed)
+    solution = driver.solve(steps, allowance, headline=headline)
     return Solved(conditioned, solution, wants, driver.warn)
 
 

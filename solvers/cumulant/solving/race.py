@@ -1,10 +1,13 @@
 """Several solvers on a few threads. A free thread goes to the solver that is furthest behind its share of the time."""
 
+import copy
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
+from cumulant.model.graph import Beliefs
 from cumulant.numerics.kernels import clock
 from cumulant.solving.steps import Step, Steps
 
@@ -19,9 +22,26 @@ class Runner:
     is_kept: bool = False  # left open at the end, to go on in another race
     has_ended: bool = False
     service: float = 0.0  # its seconds, each divided by its share at the time
+    _running: threading.Lock = field(default_factory=threading.Lock)
+    _turnstile: threading.Lock = field(default_factory=threading.Lock)  # so that a reader is not overtaken for ever
 
     def advance(self) -> Step | None:
-        """None once the solver has ended."""
+        """None once the solver has ended. The step's beliefs may be read while the race goes on."""
+        with self._turnstile:
+            self._running.acquire()
+        try:
+            step = self._advance()
+        finally:
+            self._running.release()
+        if step is None or step.beliefs is None:
+            return step
+        return replace(step, beliefs=partial(self._read, step.beliefs))
+
+    def _read(self, beliefs: Callable[[], Beliefs]) -> Beliefs:
+        with self._turnstile, self._running:
+            return copy.deepcopy(beliefs())
+
+    def _advance(self) -> Step | None:
         started, step = clock(), None
         for step in self.steps:
             if step.has_news or step.warnings or clock() - started > _SLICE:
