@@ -73,6 +73,9 @@ def _tables(answer, request, truth, exact):
     for output in scopes.keys() & answer.keys():
         tables = [[*each.values()] for each in answer[output].values()] if output == "beliefs" else answer[output]
         for scope, table in zip(scopes[output], map(np.array, tables), strict=True):
+            if output == "joints" and table.dtype == object:  # null
+                assert output not in exact and "of the joints" in str(answer["diagnostics"]["warnings"])
+                continue
             assert table.min() >= 0 and abs(table.sum() - 1) < 1e-5, f"{output}: not a distribution: {table}"
             if output in exact:
                 assert np.abs(table - truth.joint(scope)).max() <= tolerance, f"{output}: called exact, and wrong"

@@ -19,7 +19,7 @@ from cumulant.structure.symmetries import find_symmetry
 _LOWER_MEMORY, _ESTIMATE_MEMORY = 0.35, 0.1  # shares; the upper bound has the rest
 _LEAST_SHARE = 0.25  # of the bounds' time: the slower side may be building something better
 _HELPED_SHARE = 0.05  # for the upper bound while another worker has it too: more loses less if that one leaves
-_PRECISE = 1e-3  # an error below which more time does more for the bounds
+_PRECISE = 3e-3  # an error below which more time does more for the bounds
 _PRECISE_SHARE = 0.05  # of the time, that the estimates then keep
 _MOST_ESTIMATE_SHARE = 0.8  # the estimates start from the lower bound's q
 _HEAD_START = 5  # warm-ups by which the bounds lead the estimates: more gives a first bracket sooner
