@@ -58,6 +58,11 @@ MUTANTS = [
     no_margin("methods/dense_spins/quadratic", "quadratic"),
     no_margin("methods/dense_spins/gaussian", "summed_spins"),
     no_margin("methods/parity/solver", "parity"),
+    no_margin("methods/ancestral/solver", "part_of"),
+    no_margin("methods/permanent/solver", "permanents"),
+    no_margin("methods/quadrature/solver", "low_rank"),
+    Mutant("methods/pfaffian/kasteleyn", "np.exp(np.array(radii) - peak).mean() +", "", "pfaffians"),
+    Mutant("methods/pfaffian/solver", "margin = form.slack + jitter + rounding", "margin = 0 * rounding", "pfaffians"),
     Mutant("solving/incumbent", "70 * EPSILON", "0", "most_probable"),
     Mutant("maxima/most_probable", "70 * EPSILON", "0", "most_probable"),
     Mutant("maxima/dual", "return value, EPSILON", "return value, 0", "most_probable"),
@@ -93,6 +98,15 @@ MUTANTS = [
     Mutant("methods/parity/solver", "% 2) == 0, 1.0", "% 2) == 1, 1.0", "parity"),
     Mutant("methods/parity/solver", "np.minimum, np.where(allowed, entries, np.inf)", "np.maximum, entries", "parity"),
     Mutant("methods/mini_bucket/passes", "weights[b] = both -", "weights[b] = 0.9 * both -", "mini_bucket or buckets"),
+    Mutant("methods/pfaffian/kasteleyn", "+ extra + 1)", "+ extra)", "pfaffians"),
+    Mutant("methods/permanent/bounds", "-entr(1 - taken)", "0 * taken", "permanents"),
+    Mutant("methods/permanent/bounds", "lexsort((-logs", "lexsort((logs", "permanents"),
+    Mutant(
+        "structure/matching_form", "if len(np.unique(one * count", "if 0 and len(np.unique(one * count", "permanents"
+    ),
+    Mutant("methods/quadrature/solver", "value - most - margin", "value - margin", "low_rank"),
+    Mutant("methods/quadrature/solver", "margin = model.slack +", "margin =", "low_rank"),
+    Mutant("methods/ancestral/solver", "network.most[~inside]", "network.least[~inside]", "part_of"),
     Mutant("belief_bounds/weitz", "(reach + 2 * slack)[neighbour] - np.abs(coupling)", "0.0", "margins or brackets"),
     Mutant("maxima/marginal_map", "bracket.upper + np.log(", "bracket.upper + 2 * np.log(", "most_probable"),
     Mutant(

@@ -12,15 +12,19 @@ import orjson
 
 import cumulant
 from cumulant.auto import portfolio
+from cumulant.methods.ancestral import solver as ancestral
 from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.dense_spins import gaussian, quadratic
 from cumulant.methods.mean_field import solver as mean_field
 from cumulant.methods.parity import solver as parity
+from cumulant.methods.permanent import solver as permanent
+from cumulant.methods.pfaffian import solver as pfaffian
+from cumulant.methods.quadrature import solver as quadrature
 from cumulant.methods.trw import solver as trw
 from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.steps import lifted
 from tests.lanes import lower_lane, upper_lane
-from tests.proofs import claims, models
+from tests.proofs import claims, forms
 from tests.proofs.models import KINDS, pick, random_document, random_evidence, random_network
 from tests.proofs.oracle import ERROR, Oracle, parts, state_counts
 
@@ -239,7 +243,7 @@ def quadratic_bound(case):
             yield from itertools.islice(dense.tighten(), 4)
             yield from dense.branch()
 
-    case.draw(binary=True)
+    case.draw(case.pick([partial(random_document, binary=True), forms.dense_spins]))
     case.only(solve)
     case.infer("auto", steps=12)
 
@@ -249,15 +253,43 @@ def summed_spins(case):
         if task.graph.factor_count:
             yield from gaussian.solve(task, task.graph.unary_beliefs())
 
-    case.draw(models.random_dense_spins)
+    case.draw(forms.dense_spins)
     case.only(solve)
     case.infer("auto", steps=12)
 
 
 def parity_bound(case):
-    case.draw(models.random_code)
+    case.draw(forms.code)
     case.only(parity.solve)
     case.infer("auto")
+
+
+def _specialist(case, method, source, steps=12):
+    def solve(task):
+        if task.graph.factor_count and method.applies(task):
+            yield from method.solve(task)
+
+    case.draw(source)
+    case.only(solve)
+    case.infer("auto", steps)
+
+
+def pfaffians(case):
+    _specialist(case, pfaffian, case.pick([forms.planar_spins, forms.planar_spins, forms.matchings]), 40)
+
+
+def permanents(case):
+    _specialist(case, permanent, case.pick([forms.assignment, forms.matchings]), 150)
+
+
+def low_rank(case):
+    case.patch("methods.quadrature.solver._SPACINGS", np.array([case.pick([0.875, 1, 2, 2.75])]))
+    _specialist(case, quadrature, forms.low_rank, 120)
+
+
+def part_of_the_evidence(case):
+    case.patch("methods.ancestral.solver._SEARCH_GAIN", case.pick([-25, -23, -22]))
+    _specialist(case, ancestral, case.pick([random_network, random_network, random_document]))
 
 
 def from_brackets(case):
@@ -387,6 +419,7 @@ SHARES = {
     decomposition: 5, mini_bucket: 7, bethe_bound: 7, estimates: 1, whole_portfolio: 2, directed: 4, grown_buckets: 4,
     quadratic_bound: 3, from_brackets: 3, most_probable: 6, most_probable_when_wide: 4, conjugate: 1, fit: 1,
     project: 1, against_exact: 1, summed_spins: 2, parity_bound: 2,
+    pfaffians: 3, permanents: 3, low_rank: 1, part_of_the_evidence: 3,
 }  # fmt: skip
 SORTS = {sort.__name__: sort for sort in SHARES}
 

@@ -19,7 +19,7 @@ def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
-class _Numbers:
+class Numbers:
     """Draws the log-tables of one model."""
 
     def __init__(self, rng, scale, tame, may_forbid):
@@ -102,7 +102,7 @@ def random_document(rng, *, kind=None, tame=False, counts=None, binary=False):
     tabled = kind in ("pairwise", "factor_graph")
     scale = pick(rng, ["log", "energy", "potential"] if tabled else ["log", "energy"])
     counts = counts or _counts(rng, kind, binary, 64 if tame else 256)
-    numbers, count = _Numbers(rng, scale, tame, tabled), len(counts)
+    numbers, count = Numbers(rng, scale, tame, tabled), len(counts)
     planted = rng.integers(counts) if rng.random() < 0.7 else None
     only_edges = kind in ("ising", "pairwise")
     scopes = _scopes(rng, count, [2] if only_edges else [1, 2] if binary else [0, 1, 2, 2, 2, 3, 3, 4])
@@ -163,34 +163,6 @@ def random_network(rng):
         factors.append({"scope": [*map(str, scope)], "values": table.ravel().tolist()})
     variables = [{"name": str(v), "states": states} for v, states in enumerate(counts)]
     return {"kind": "factor_graph", "scale": "potential", "variables": variables, "factors": factors}
-
-
-def _binary_document(count, factors):
-    return {
-        "kind": "factor_graph", "scale": "log", "variables": [{"name": str(v), "states": 2} for v in range(count)],
-        "factors": [{"scope": [*map(str, scope)], "values": np.ravel(logs).tolist()} for scope, logs in factors],
-    }  # fmt: skip
-
-
-def random_code(rng):
-    """Parity checks that some word passes, and fields."""
-    numbers, word = _Numbers(rng, "log", False, False), rng.integers(2, size=rng.integers(3, 9))
-    factors = [([v], field * np.array([1, -1])) for v, field in enumerate(numbers.scalars(len(word)))]
-    for _ in range(rng.integers(1, len(word) + 2)):
-        scope = rng.permutation(len(word))[: rng.integers(3, 5)]
-        fails = (np.indices([2] * len(scope)).sum(axis=0) + word[scope].sum()) % 2 == 1
-        table = pick(rng, [numbers.table(fails.shape), *numbers.scalars(3)])
-        factors.append((scope, np.where(fails, -np.inf, table)))
-    return _binary_document(len(word), factors)
-
-
-def random_dense_spins(rng):
-    """A clique or two layers, often so weakly coupled that rounding is all that a bound loses."""
-    count, cut, strength = rng.integers(3, 9), pick(rng, [0, 1, 2]), pick(rng, [1e-17, 1e-9, 1e-3, 0.1, 0.3, 1, 30])
-    pairs = [(a, b) for a, b in itertools.combinations(range(count), 2) if not cut or a < cut <= b]
-    offset, field = pick(rng, [0, 1, 1e5]), pick(rng, [0, 0, 1, 30])
-    factors = [(pair, strength * rng.normal() * np.array([1, -1, -1, 1]) + offset * rng.normal()) for pair in pairs]
-    return _binary_document(count, factors + [([v], field * rng.normal(size=2)) for v in range(count)])
 
 
 def _counts(rng, kind, binary, most):

@@ -24,6 +24,7 @@ _OPENING_SHARE = 0.1  # of a long exact run's time, so that a cancel or a loose 
 _SHRINKING_SHARE = 0.25  # for summing the narrow components, which then need no bounds
 _LONG_RUN = 10  # times the patience, from which an exact run opens with a bracket
 _NEAR = 10  # times the budget, up to which a sum may come within it if only log Z is wanted
+_MUCH_SMALLER = 0.7  # of the entries, under which the bounds do better without the barren variables
 _OVERTIME = 3  # times the patience, that an opening may take to get both sides
 
 
@@ -54,14 +55,39 @@ def _portfolio(task: Task) -> Steps:
 def _specialists(task: Task) -> Steps:
     from cumulant.auto import portfolio
 
-    with closing(portfolio.lane("exact", task)) as steps:
+    if (left := (yield from _first(portfolio.lane("exact", task), task))) is not None:
+        yield from _portfolio(left)
+
+
+def _closed_forms(task: Task) -> Generator[Step, None, Task | None]:
+    from cumulant.auto.lane import run_lane
+    from cumulant.auto.specialists import CLOSED_FORMS
+
+    return (yield from _first(run_lane(CLOSED_FORMS, "exact", task), task))
+
+
+def _first(steps: Steps, task: Task) -> Generator[Step, None, Task | None]:
+    """Steps that may answer a part of the task. Returns what is left of it."""
+    from cumulant.auto.portfolio import is_precise
+
+    with closing(steps):
         for step in steps:
             yield step
             if step.exact and step.converged:
-                return
-            if step.exact or portfolio.is_precise(step, task):
+                return None
+            if step.exact or is_precise(step, task):
                 task = _with_estimate_share(task, 1.0 if step.exact else 0.0)
-    yield from _portfolio(task)
+    return task
+
+
+def _bounds_alone(alone: Prepared, share: float) -> Steps:
+    """The bracket, from the smaller graph that is enough for log Z."""
+    rest, allowance = alone.simplified, alone.task.allowance
+    task = replace(alone.task, graph=rest.graph, allowance=replace(allowance, memory=allowance.memory - rest.memory))
+    for step in lifted(within(share * allowance.seconds_left(), _specialists, _with_estimate_share(task, 0.0)), rest):
+        yield Step(
+            step.method, step.lower, step.upper, step.estimate if step.exact else None, step.exact, seconds=step.seconds
+        )
 
 
 def _with_estimate_share(task: Task, share: float) -> Task:
@@ -79,6 +105,10 @@ class _Attempt:
         prepared = yield from self._prepare(task, _SEARCH_SHARE)
         if (yield from self._sum(prepared)):
             return
+        if not self._is_probed:
+            if (left := (yield from _closed_forms(task))) is None:
+                return
+            task = self._task = left
         if task.graph.has_zeros and not self._is_probed and (yield from self._without_impossible_states()):
             return
         # Barren variables can go only when no belief is wanted, and no table need be kept.
@@ -86,6 +116,9 @@ class _Attempt:
             alone = yield from self._prepare(replace(task, wants="log_z"), _SEARCH_SHARE / 2)
             if (yield from self._sum(alone)):
                 task = _with_estimate_share(task, 1.0)  # only the beliefs are left to find
+            elif alone.simplified.graph.entry_start[-1] < _MUCH_SMALLER * prepared.simplified.graph.entry_start[-1]:
+                yield from _bounds_alone(alone, 1 - task.options.estimate_share)
+                task = _with_estimate_share(task, 1.0)
         rest = prepared.simplified
         with suppress(BudgetTooSmall):
             rest = yield from prepared.shrink(_SHRINKING_SHARE * task.allowance.seconds_left())

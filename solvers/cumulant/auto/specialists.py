@@ -8,6 +8,7 @@ from functools import partial
 from cumulant.auto import warm_up
 from cumulant.auto.lane import Specialist
 from cumulant.auto.warm_up import has_room_for_parents
+from cumulant.methods.ancestral import solver as ancestral
 from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.boundary import solver as boundary
 from cumulant.methods.dense_spins import gaussian, quadratic
@@ -18,6 +19,9 @@ from cumulant.methods.mini_bucket.growth import Search
 from cumulant.methods.naive_mean_field.ascent import MeanField
 from cumulant.methods.naive_mean_field.fit import Record
 from cumulant.methods.parity import solver as parity
+from cumulant.methods.permanent import solver as permanent
+from cumulant.methods.pfaffian import solver as pfaffian
+from cumulant.methods.quadrature import solver as quadrature
 from cumulant.methods.trw import solver as trw
 from cumulant.numerics.kernels import Floats
 from cumulant.solving.steps import Steps, Task
@@ -78,6 +82,14 @@ def _share_for_messages(task: Task) -> float:
     return min(0.3, _ESTIMATE_SECONDS / max(task.allowance.seconds_left(), _ESTIMATE_SECONDS))
 
 
+# These come before any lane, and see the graph as it was posted: simplifying would hide its form.
+CLOSED_FORMS = (
+    Specialist("pfaffian", "exact", pfaffian.solve, pfaffian.applies),
+    Specialist("permanent", "exact", permanent.solve, permanent.applies),
+    Specialist("quadrature", "exact", quadrature.solve, quadrature.applies),
+    Specialist("ancestral", "exact", ancestral.solve, ancestral.applies, 0.15),
+)
+
 SPECIALISTS = (
     # The lane "exact" comes first, with the whole budget, once elimination has not fitted.
     # Lower bounds
@@ -90,6 +102,7 @@ SPECIALISTS = (
     Specialist("restarts", "lower", _restarts, instead_of="directed"),
     Specialist("mean_field", "lower", mean_field.solve, certificate=True),
     # Upper bounds
+    Specialist("normalised", "upper", ancestral.free_bound, ancestral.applies),
     Specialist("quadratic", "upper", _quadratic, _has_dense_spins, 0.1, is_rival=True),
     Specialist("trees_first", "upper", trw.solve, _has_many_states, _share_for_trees),
     Specialist("mini_bucket", "upper", lambda task: Search(task).grow()),

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 Pausing = Generator[None, None, T]
 
 BARE_STEP_SECONDS = 0.002  # the least between two: on a small model, a step costs more than the work between pauses
+_ASIDE_SECONDS = 0.02
 _thread = threading.local()  # so that many short pieces of work in a row still add up to a step
 
 
@@ -76,3 +78,13 @@ def as_steps(work: Pausing[T], method: str = "exact") -> Generator[Step, None, T
             if time.perf_counter() >= getattr(_thread, "due", 0.0):
                 yield Step(method)
                 _thread.due = time.perf_counter() + BARE_STEP_SECONDS
+
+
+def aside(call: Callable[[], T]) -> Pausing[T]:
+    """A library's call that cannot pause, on a thread of its own. It runs to its end, so it must be short."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(call)
+    pool.shutdown(wait=False)
+    while not wait([future], _ASIDE_SECONDS).done:
+        yield
+    return future.result()

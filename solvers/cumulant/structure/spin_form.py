@@ -34,20 +34,25 @@ def is_dense(graph: Graph, allowance: Allowance) -> bool:
     )
 
 
-def spin_form(graph: Graph) -> Pausing[SpinForm]:
-    count = graph.variable_count
-    one, other = graph.scopes.reshape(-1, 2).T.astype(np.int64)
+def spin_terms(graph: Graph) -> tuple[Floats, Floats, float, float]:
+    """Each factor's coupling, each spin's field, the constant, and the sizes of all the terms in them."""
+    count, (one, other) = graph.variable_count, graph.scopes.reshape(-1, 2).T
     tables, unary = graph.tables.reshape(-1, 4), graph.unary.reshape(-1, 2)
 
     def part(*signs: int) -> Floats:
         return (tables @ np.array(signs) / 4)[graph.table_of] * graph.weights
 
-    couplings = np.bincount(one * (count + 1) + other, part(1, -1, -1, 1), (count + 1) ** 2).reshape(count + 1, -1)
-    yield
     fields = np.bincount(one, part(-1, -1, 1, 1), count) + np.bincount(other, part(-1, 1, -1, 1), count)
-    couplings[:count, count] = fields + (unary[:, 1] - unary[:, 0]) / 2
     constant = graph.constant + float(unary.sum() / 2 + part(1, 1, 1, 1).sum())
-    sizes = np.abs(tables).sum(axis=1)[graph.table_of] @ np.abs(graph.weights)
+    sizes = np.abs(tables).sum(axis=1)[graph.table_of] @ np.abs(graph.weights) + np.abs(unary).sum()
+    return part(1, -1, -1, 1), fields + (unary[:, 1] - unary[:, 0]) / 2, constant, float(sizes + abs(graph.constant))
+
+
+def spin_form(graph: Graph) -> Pausing[SpinForm]:
+    count, (by_factor, fields, constant, magnitude) = graph.variable_count, spin_terms(graph)
     yield
-    symmetric: np.ndarray = couplings + couplings.T
-    return SpinForm(symmetric, constant, float(sizes + np.abs(unary).sum() + abs(graph.constant)))
+    couplings = np.bincount(graph.scopes.reshape(-1, 2) @ np.array([count + 1, 1]), by_factor, (count + 1) ** 2)
+    couplings = couplings.reshape(count + 1, -1)
+    couplings[:count, count] = fields
+    yield
+    return SpinForm(couplings + couplings.T, constant, magnitude)

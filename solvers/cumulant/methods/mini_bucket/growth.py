@@ -105,6 +105,8 @@ class Search:
             bits -= excess + 0.1
             if bits >= high or (bits <= low and found is not None):
                 bits = (low + high) / 2
+            if found is None and attempt > tries:  # large factors set a floor, which the steps above only creep towards
+                bits = min(bits, _SMALL_BITS - 1.0)
         if found is not None:
             self._sizes[recipe] = found.bits, found.work + 1
         return found

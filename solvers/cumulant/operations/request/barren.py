@@ -16,11 +16,12 @@ from cumulant.model.graph import Graph
 from cumulant.model.typed import NOISY_MAX, PARITY
 from cumulant.model.typed_graph import TypedGraph, with_typed
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bools, Floats, Ints, Longs
+from cumulant.numerics.kernels import Bools, Floats, Ints
 from cumulant.numerics.rounding import EPSILON
 from cumulant.solving import costs
 from cumulant.solving.driver import Driver
 from cumulant.solving.pausing import finish, while_patient
+from cumulant.structure.row_sums import row_sums
 
 _OWN_ROUNDING = 1e-13
 _QUICK_BITS = 28  # of a table, up to which a sum is quick enough to take the tables exactly as written
@@ -52,7 +53,7 @@ def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: 
     constants, slack = [graph.constant], 0.0
     for _ in range(_ROUNDS):
         factors = np.searchsorted(graph.scope_start, slot_sum[leaves], "right") - 1
-        low, high = _row_sums(graph, factors, slot_sum[leaves])
+        low, high = row_sums(graph, factors, slot_sum[leaves])
         barren = np.flatnonzero((low > -np.inf) & (high <= low + tolerance))
         barren = barren[np.unique(factors[barren], return_index=True)[1]]  # a factor goes with only one of its leaves
         if not len(barren):
@@ -113,20 +114,3 @@ def _too_wide(graph: Graph, driver: Driver) -> bool:
             return True
         _is_wide[graph] = order is None
     return _is_wide[graph]
-
-
-def _row_sums(graph: Graph, factors: Longs, slots: Longs) -> tuple[Floats, Floats]:
-    """The least and greatest log-sum of each factor over the variable at its slot."""
-    chosen = graph.with_factors(factors)
-    start, states = chosen.entry_start, graph.states[graph.scopes[slots]]
-    later = graph.scope_start[factors + 1] - slots - 1
-    later_states = graph.states[graph.scopes[ragged.spans(slots + 1, later)]].astype(np.int64)
-    strides = ragged.reduce_rows(np.multiply, later_states, ragged.starts(later), 1)
-    owner, row_start = ragged.row_of(start), ragged.starts(np.diff(start) // states)
-    within, stride = np.arange(start[-1]) - start[owner], strides[owner]
-    rows = row_start[owner] + within // (stride * states[owner]) * stride + within % stride
-    peaks = np.nan_to_num(chosen.peaks, neginf=0.0)
-    sums = np.bincount(rows, np.exp(chosen.entries() - peaks[owner]), row_start[-1])
-    with np.errstate(divide="ignore"):
-        low, high = (np.log(ragged.reduce_rows(end, sums, row_start)) + peaks for end in (np.minimum, np.maximum))
-    return low, high

@@ -1,0 +1,1 @@
+"""Upper bounds for Bayesian networks, which follow from their tables being normalised."""

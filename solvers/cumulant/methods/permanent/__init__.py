@@ -1,0 +1,1 @@
+"""Matchings of a bipartite graph, of which a permanent counts the perfect ones."""

@@ -1,0 +1,1 @@
+"""Planar and toroidal models whose Z is a Pfaffian: spins with no field, and dimers."""
