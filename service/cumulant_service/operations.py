@@ -132,7 +132,7 @@ OPERATIONS = {
         Operation(
             "fit",
             "/v1/fit",
-            "Fit parameters to complete rows",
+            "Fit parameters to rows of data",
             requests.FitRequest,
             {"rows": {"model": _FAMILY, "data": [{"a": 0, "b": 0}, {"a": 1, "b": 1}, {"a": 0, "b": 1}]}},
         ),

@@ -14,6 +14,7 @@ from cumulant.model.builders import factor_graph as factor_graph
 from cumulant.model.builders import from_dict as from_dict
 from cumulant.model.builders import ising as ising
 from cumulant.model.builders import pairwise as pairwise
+from cumulant.model.conditional_table import ConditionalTable as ConditionalTable
 from cumulant.model.model import Model as Model
 from cumulant.model.typed_arrays import detector_error_model as detector_error_model
 from cumulant.model.typed_arrays import matchings as matchings

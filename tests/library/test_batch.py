@@ -59,7 +59,7 @@ def test_a_bad_case_fails_alone(also):
         "cases[7]: must be an object": 7,
         "cases[8].id": {"id": [1]},
         "cases[9].evidence: must be an object": {"evidence": ["rain"]},
-        "No joint state": {"evidence": {"rain": "yes", "level": 2}},
+        "evidence: the model rules out": {"evidence": {"rain": "yes", "level": 2}},
     }
     good = {"evidence": {"rain": 1}}
     batch = cumulant.infer_batch(WEATHER, cases=[good, *faults.values(), good], outputs=["beliefs", *also])

@@ -33,17 +33,20 @@ def numbers(text: str, option: str) -> list[float]:
         raise InvalidRequest(f"{option}: expected numbers separated by commas, not {text!r}.") from None
 
 
-def evidence(names: "Names", texts: list[str] | None, from_file: dict[str, str]) -> dict[str, Any] | None:
+def evidence(
+    names: "Names", texts: list[str] | None, from_file: dict[str, str], option: str = "--evidence"
+) -> dict[str, Any] | None:
     given: dict[str, Any] = dict(from_file)
+    several, field = " For one of several states, write a=x,y.", "interventions" if option == "--do" else "evidence"
     for text in texts or ():
-        variable, state = _assignment(names, text, "--evidence", "STATE")
+        variable, state = _assignment(names, text, option, "STATE")
         if variable in given:
-            raise InvalidRequest(f"--evidence: {variable!r} is given twice. For one of several states, write a=x,y.")
-        states = names.states_of(names.resolve(variable, f"evidence.{variable}"))
+            raise InvalidRequest(f"{option}: {variable!r} is given twice." + several * (option == "--evidence"))
+        states = names.states_of(names.resolve(variable, f"{field}.{variable}"))
         is_one = "," not in state or state in states
         given[variable] = state if is_one else words([state])
         if state not in states and not set(words([state])) <= set(states):
-            _refuse_second_variable(names, text, "-e")
+            _refuse_second_variable(names, text, option.replace("--evidence", "-e"))
     return given or None
 
 

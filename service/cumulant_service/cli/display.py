@@ -1,11 +1,18 @@
 """Answers as text for people."""
 
+import contextlib
 import decimal
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice, product
-from typing import Any
+from itertools import chain, product
+from typing import TYPE_CHECKING, Any
+
+from cumulant.errors import TooLarge
+from cumulant.model.showing import as_text, printable
+
+if TYPE_CHECKING:
+    from cumulant.model.model import Model
 
 Axes = dict[str, Sequence[str]]  # the variables of a joint belief, with their states
 
@@ -30,12 +37,8 @@ _STOPS = {
     "time": "Stopped by --seconds after",
     "iterations": "Stopped at the limit of iterations after",
     "cancelled": "Interrupted after",
+    "failed": "No case was answered, in",
 }
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not reach the terminal as control codes."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def write(text: str | bytes) -> None:
@@ -49,21 +52,37 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
-    """Aligned columns. The rows are equally long."""
-    cells = [[printable(cell) for cell in row] for row in islice(rows, MAX_ROWS + 1)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells[:MAX_ROWS]]
-    return "".join(lines) + "... and more: --json has everything.\n" * (len(cells) > MAX_ROWS)
+    return as_text(rows, MAX_ROWS, "... and more: --json has everything.")
 
 
-def report(answer: dict[str, Any], with_ending: bool = True, joint_axes: Sequence[Axes] = ()) -> str:
-    """Any operation's answer: its single values, then its tables, then how it ended."""
+def conditional_tables(model: "Model", variables: Sequence[str] | None = None) -> str:
+    """Those of a network, as far as they fit. A factor with too many parents for a table is left out."""
+    sections, lines = [], 0
+    for variable in variables or map(model.names.variable, range(model.graph.variable_count)):
+        if lines > MAX_ROWS:
+            return "\n".join([*sections, "... and more: `cumulant show -q VAR` prints any of them.\n"])
+        with contextlib.suppress(TooLarge):
+            sections.append(table(model.table(variable).rows()))
+            lines += sections[-1].count("\n")
+    return "\n".join(sections)
+
+
+def report(
+    answer: dict[str, Any], with_ending: bool = True, joint_axes: Sequence[Axes] = (), model: "Model | None" = None
+) -> str:
+    """Any operation's answer: its single values, then its tables, then how it ended.
+
+    `model` labels a `sensitivity`. If the answer has a network of its own, it is that.
+    """
     rest = dict(answer)
     diagnostics = rest.pop("diagnostics")
     beliefs, bounds, assignment = (rest.pop(name, None) for name in ("beliefs", "belief_bounds", "assignment"))
     joints = rest.pop("joints") if joint_axes else ()
     trace = rest.pop("trace", None)
-    rest.pop("model", None)
+    information, sensitivity = rest.pop("information", None), rest.pop("sensitivity", None)
+    has_network = (rest.pop("model", None) or {}).get("kind") == "bayesian_network"
+    if has_network:
+        del rest["theta"]
     errors = diagnostics["errors"]
     labels = (_LABELS.get(name, name.replace("_", " ")) for name in rest)
     values = (_value(value) + (_error(errors[name]) if name in errors else "") for name, value in rest.items())
@@ -72,6 +91,14 @@ def report(answer: dict[str, Any], with_ending: bool = True, joint_axes: Sequenc
         sections.append(table(_belief_rows(beliefs, bounds, _heading("beliefs", errors))))
     for axes, joint in zip(joint_axes, joints, strict=True):
         sections.append(table(_joint_rows(axes, joint, _heading("joints", errors))))
+    if information:
+        heading = "information (nats)" + (_error(errors["information"]) if "information" in errors else "")
+        ranked = sorted(information.items(), key=lambda item: -item[1])
+        sections.append(table([("variable", heading), *((name, f"{value:.6f}") for name, value in ranked)]))
+    if sensitivity and model:
+        sections.append(table(_sensitivity_rows(model, sensitivity, errors)))
+    if has_network and model:
+        sections.append(conditional_tables(model))
     if trace:
         points = ((f"{point['seconds']:.3f}", _bracket(point | {"exact": False})) for point in trace)
         sections.append(table([("seconds", "log Z"), *points]))
@@ -147,6 +174,19 @@ def _joint_rows(axes: Axes, joint: Any, heading: str) -> Iterable[list[str]]:
         joint = chain.from_iterable(joint)
     for states, belief in zip(product(*axes.values()), joint, strict=True):
         yield [*states, *_belief(belief)]
+
+
+def _sensitivity_rows(model: "Model", sensitivity: dict[str, Any], errors: dict[str, Any]) -> Iterable[list[str]]:
+    """The entries that matter most come first."""
+    import numpy as np
+
+    from cumulant.model import slots
+
+    slopes = np.array([np.concatenate([[], *map(np.ravel, tables)]) for tables in sensitivity.values()])
+    error = _error(errors["sensitivity"]) if "sensitivity" in errors else ""
+    yield ["entry", *(f"dP({state}){error}" for state in sensitivity)]
+    for entry in np.argsort(-np.abs(slopes).max(axis=0), kind="stable").tolist():
+        yield [slots.described(model, len(model.graph.unary) + entry), *(f"{slope:+.6f}" for slope in slopes[:, entry])]
 
 
 def _belief(belief: float) -> list[str]:

@@ -7,30 +7,33 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from cumulant.errors import InvalidRequest
-from cumulant_service.cli import display
+from cumulant_service.cli import arguments, display
 from cumulant_service.cli.session import NOWHERE_TO_WRITE, AsJson, Key, ModelFile
 
 if TYPE_CHECKING:
     from cumulant.model.model import Model
 
 
-def show(file: ModelFile, as_json: AsJson = False) -> None:
-    """List a model's variables and their states."""
+def show(
+    file: ModelFile,
+    query: Annotated[list[str] | None, Option("--query", "-q", metavar="VAR", help="Only these tables.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a model's variables and their states, and a network's parents and tables."""
     from cumulant import formats
 
-    summary = formats.summary(file.model)
+    model = file.model
     if as_json:
-        return display.write(json.dumps(summary) + "\n")
-    heading = "{kind} on the {scale} scale: {variable_count:,} variables, {factor_count:,} factors\n\n".format(
-        **summary
-    )
-    rows = [(variable["name"], ", ".join(variable["states"])) for variable in summary["variables"]]
-    return display.write(heading + display.table([("variable", "states"), *rows]))
+        return display.write(json.dumps(formats.summary(model)) + "\n")
+    sections = [] if query else [f"{model}\n", display.table(model.overview())]
+    if query or model.kind == "bayesian_network":
+        sections.append(display.conditional_tables(model, arguments.variables(model.names, query)))
+    return display.write("\n".join(sections))
 
 
 def convert(
     file: ModelFile,
-    target: Annotated[Path, Argument(help="A file whose name ends in .json, .uai or .npz, with or without .gz.")],
+    target: Annotated[Path, Argument(help="A .json, .uai, .npz, .bif, .xmlbif, .net or .xdsl file, or its .gz.")],
 ) -> None:
     """Write a model in another format."""
     save(file.model, target)

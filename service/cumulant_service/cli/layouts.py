@@ -1,7 +1,5 @@
 """Answers as CSV, and in the UAI competition's layouts."""
 
-from collections.abc import Iterable
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,11 +9,11 @@ from cumulant.errors import BudgetTooSmall
 from cumulant.formats import uai_writing
 from cumulant.model.names import Names
 from cumulant.numerics import ragged
+from cumulant.operations.batches import stacking
 from cumulant_service.cli.spreadsheets import cell, line
 
-BATCH_OUTPUTS = ("log_z", "log_evidence", "entropy", "beliefs", "belief_bounds", "means")
+BATCH_OUTPUTS = tuple(output for output in stacking.OUTPUTS if output != "belief_arrays")
 _FAULTS_TOLD = 10
-_BOUNDS = ("lower", "upper", "estimate")
 
 
 def uai_pr(answer: dict[str, Any]) -> bytes:
@@ -65,28 +63,13 @@ def batch_csv(results: list[dict[str, Any]], ids: list[str] | None) -> str:
     """A row for each case, in order. The cells of a case with a problem are empty."""
     example = next((result for result in results if "problem" not in result), {})
     outputs = [name for name in BATCH_OUTPUTS if name in example]
-    titles = [title for name in outputs for title in _titles(name, example[name])]
+    titles = [title for name in outputs for title in stacking.titles(name, example[name])]
     lines = [line(["id", "status", *titles])]
     for label, result in zip(map(cell, ids) if ids else range(1, len(results) + 1), results, strict=True):
         if "problem" in result:
             lines.append(f"{label},{result['problem']['code']}{',' * len(titles)}\n")
             continue
         is_exact = set(outputs) <= set(result["diagnostics"]["exact_outputs"])
-        numbers = orjson.dumps([number for name in outputs for number in _numbers(name, result[name])]).decode()
+        numbers = orjson.dumps([number for name in outputs for number in stacking.numbers(name, result[name])]).decode()
         lines.append(f"{label},{'exact' if is_exact else 'approximate'},{numbers[1:-1].replace('null', '')}\n")
     return "".join(lines)
-
-
-def _titles(name: str, value: Any) -> list[str]:
-    if name in ("beliefs", "belief_bounds"):
-        sides = [""] if name == "beliefs" else [" lower", " upper"]
-        return [f"P({variable}={state}){side}" for variable in value for state in value[variable] for side in sides]
-    return [f"{name}_{part}" for part in (range(len(value)) if name == "means" else _BOUNDS)]
-
-
-def _numbers(name: str, value: Any) -> Iterable[float | None]:
-    if name == "beliefs":
-        return chain.from_iterable(map(dict.values, value.values()))
-    if name == "belief_bounds":
-        return chain.from_iterable(_numbers("beliefs", value))  # type: ignore[arg-type]
-    return value if name == "means" else [value[bound] for bound in _BOUNDS]

@@ -26,12 +26,14 @@ Query = Annotated[Texts, _repeated("--query", "-q", metavar="VAR", help="Only th
 Outputs = Annotated[Texts, _repeated("--output", "-o", metavar="NAME", help="Such as log_z or belief_bounds.")]
 Method = Annotated[str | None, Option("--method", "-m", help="Such as exact, trw or bethe. By default auto.")]
 Options = Annotated[Texts, _repeated("--option", metavar="NAME=VALUE", help="An option of the method.")]
+Do = Annotated[Texts, _repeated("--do", metavar="VAR=STATE", help="An intervention: set it, whatever its parents.")]
+Target = Annotated[str | None, Option(metavar="VAR", help="What the outputs information and sensitivity are about.")]
 Beta = Annotated[float | None, Option(help="Raise the model's weights to this power.")]
 CsvFile = Annotated[Path, Argument(metavar="CSV", help="A column for each variable, and a row for each case.")]
 IdColumn = Annotated[str, Option(help="The column that names each case.")]
 Ignore = Annotated[Texts, _repeated(metavar="COLUMN", help="A column to skip.")]
 CsvEncoding = Annotated[str | None, Option(help="Such as cp1252 or utf-16. By default UTF-8.")]
-Save = Annotated[Path | None, Option(help="Write the resulting model to this .json, .uai or .npz file.")]
+Save = Annotated[Path | None, Option(help="Write the resulting model to this file, such as a .json or a .bif.")]
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Observed:
     evidence: Evidence = None
     evidence_file: Annotated[Path | None, Option(help="A UAI evidence file.")] = None
     likelihood: Likelihood = None
+    do: Do = None
 
     def fields(self, session: Session) -> dict[str, Any]:
         names = session.model.names
@@ -46,6 +49,7 @@ class Observed:
         return {
             "evidence": arguments.evidence(names, self.evidence, from_file),
             "likelihoods": arguments.likelihoods(names, self.likelihood),
+            "interventions": arguments.evidence(names, self.do, {}, "--do"),
         }
 
 
@@ -71,6 +75,7 @@ def infer(
     query: Query = None,
     outputs: Outputs = None,
     joint: Annotated[Texts, _repeated(metavar="VAR,VAR", help="Add the joint belief of these.")] = None,
+    target: Target = None,
     method: Method = None,
     options: Options = None,
     beta: Beta = None,
@@ -80,7 +85,7 @@ def infer(
     from cumulant_service.cli import layouts
 
     names = session.model.names
-    asked = arguments.words(outputs) if outputs else None
+    asked = arguments.words(outputs) if outputs else ["information"] if target else None
     joints = [arguments.words([text]) for text in joint or ()]
     if uai:
         asked = ["belief_arrays"] if uai == "MAR" else []
@@ -91,19 +96,22 @@ def infer(
         outputs=asked,
         joints=joints or None,
         method=arguments.method(method, options),
+        target=target,
         beta=beta,
     )
     if uai:
         return session.show(answer, layouts.uai_pr if uai == "PR" else layouts.uai_mar)
     axes = [{name: names.states_of(names.resolve(name, "--joint")) for name in group} for group in joints]
-    return session.show(answer, lambda plain: display.report(plain, joint_axes=axes))
+    return session.show(answer, lambda plain: display.report(plain, joint_axes=axes, model=session.model))
 
 
 def batch(
     session: Session,
     sheet: Sheet,
+    do: Do = None,
     query: Query = None,
     outputs: Outputs = None,
+    target: Target = None,
     method: Method = None,
     options: Options = None,
     beta: Beta = None,
@@ -115,16 +123,18 @@ def batch(
     from cumulant_service.cli import layouts
 
     names = session.model.names
-    asked = arguments.words(outputs) if outputs else None
+    asked = arguments.words(outputs) if outputs else ["information"] if target else None
     if not session.as_json and not set(asked or ()) <= set(layouts.BATCH_OUTPUTS):
         raise InvalidRequest(f"--output: a CSV holds {', '.join(layouts.BATCH_OUTPUTS)}. Use --json for others.")
     cases = sheet.cases(session, with_bad_rows=True)
     answer = session.ask(
         "infer_batch",
         data={"variables": cases.variables, "rows": cases.rows},
+        interventions=arguments.evidence(names, do, {}, "--do"),
         query=arguments.variables(names, query),
         outputs=asked,
         method=arguments.method(method, options),
+        target=target,
         beta=beta,
     )
     if cases.faults:
@@ -194,16 +204,18 @@ def fit(
     session: Session,
     sheet: Sheet,
     l2: Annotated[float | None, Option(help="The strength of a penalty on the parameters' squares.")] = None,
+    pseudo_count: Annotated[float | None, Option(help="Added to each count of a Bayesian network.")] = None,
     save: Save = None,
 ) -> None:
-    """Fit a model's parameters to the complete rows of a CSV file."""
+    """Fit a model's parameters to the rows of a CSV file.
+
+    An empty cell, or a variable with no column, is unobserved.
+    """
     cases = sheet.cases(session)
-    is_filled = cases.rows.max(axis=1, initial=-1) >= 0
-    for row, column in zip(*((cases.rows < 0) & is_filled[:, None]).nonzero(), strict=True):
-        place = f"{sheet.file}: line {cases.lines[row]}, column {cases.variables[column]!r}"
-        raise InvalidRequest(f"{place}: the state is missing, and fit needs complete rows.")
-    data = {"variables": cases.variables, "rows": cases.rows[is_filled]}
-    _show_with_model(session, session.ask("fit", data=data, l2=l2), save)
+    # With `states`, rows of -1 and 1 cannot be taken for spins.
+    states = [session.model.names.states_of(session.model.names.resolve(name, "")) for name in cases.variables]
+    data = {"variables": cases.variables, "states": states, "rows": cases.rows[cases.rows.max(axis=1, initial=-1) >= 0]}
+    _show_with_model(session, session.ask("fit", data=data, l2=l2, pseudo_count=pseudo_count), save)
 
 
 def _show_with_model(session: Session, answer: dict[str, Any], target: Path | None) -> None:
@@ -211,11 +223,12 @@ def _show_with_model(session: Session, answer: dict[str, Any], target: Path | No
 
     from cumulant import formats
 
-    session.show(answer, display.report)
-    if target and answer["model"] is None:
+    model = answer["model"] and formats.read(orjson.dumps(answer["model"], option=orjson.OPT_SERIALIZE_NUMPY), "json")
+    session.show(answer, lambda plain: display.report(plain, model=model))
+    if target and model is None:
         raise InvalidRequest(f"{target} was not written, as no finite parameters were found.")
     if target:
-        files.save(formats.read(orjson.dumps(answer["model"], option=orjson.OPT_SERIALIZE_NUMPY), "json"), target)
+        files.save(model, target)
 
 
 COMMANDS = (infer, batch, plan, map, sample, conjugate, project, fit)

@@ -73,7 +73,7 @@ class Client:
         return self._result("infer", model, fields)
 
     def infer_batch(self, model: ModelLike, **fields: Any) -> "BatchResult":
-        return self._result("infer_batch", model, fields)
+        return self._result("infer_batch", model, fields).like(fields.get("data"))
 
     def plan(self, model: ModelLike, **fields: Any) -> "PlanResult":
         return self._result("plan", model, fields)

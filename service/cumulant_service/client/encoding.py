@@ -10,6 +10,7 @@ import orjson
 
 from cumulant.errors import InvalidRequest
 from cumulant.formats.document import to_dict
+from cumulant.model import frames
 from cumulant.model.evidence import labelled
 from cumulant.model.fields import is_sequence
 from cumulant.model.model import Model
@@ -20,6 +21,8 @@ _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS | orjso
 
 def encoded(body: dict[str, Any]) -> bytes:
     body = _with_labels(body)
+    if frames.is_frame(body.get("data")):
+        body["data"] = frames.as_table(body["data"])
     if is_sequence(body.get("cases")):
         body["cases"] = [_with_labels(case) if isinstance(case, Mapping) else case for case in body["cases"]]
     try:
@@ -36,8 +39,8 @@ def encoded(body: dict[str, Any]) -> bytes:
 def _with_labels(question: Mapping[str, Any]) -> dict[str, Any]:
     """Here a pandas Series keeps its labels. Anywhere else it is a list."""
     result = dict(question)
-    for field in result.keys() & {"evidence", "likelihoods"}:
-        result[field] = labelled(result[field])
+    for field in result.keys() & {"evidence", "likelihoods", "interventions"}:
+        result[field] = labelled(result[field]) if field == "likelihoods" else frames.as_evidence(result[field], field)
     if isinstance(result.get("likelihoods"), Mapping):
         result["likelihoods"] = {name: labelled(factors) for name, factors in result["likelihoods"].items()}
     return result

@@ -14,6 +14,7 @@ import cumulant
 from cumulant.model.builders import from_dict
 from cumulant.model.model import Model
 from cumulant.operations.batches.results import CaseProblem, CaseResult
+from cumulant.operations.outputs.results import Tables
 
 Decoder = Callable[[Any], Any]
 _NULL_MEANS = {"lower": -math.inf, "upper": math.inf}
@@ -51,6 +52,8 @@ def _decoder(hint: Any) -> Decoder:
         return _record_decoder(hint)
     if origin is np.ndarray:
         return _array
+    if origin is dict and arguments[1] == Tables:
+        return lambda values: {key: _tables(value) for key, value in values.items()}
     if origin is list:
         decode = _decoder(arguments[0])
         return lambda values: [decode(value) for value in values]

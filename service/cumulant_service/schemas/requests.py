@@ -17,8 +17,10 @@ else:
     MaybeModel = ModelDocument | None
 
 State = str | int
-Evidence = dict[str, Checked[State | list[State] | None]]
+Cell = str | bool | float  # a boolean or a number with a point stands for the state whose name reads as it
+Evidence = dict[str, Checked[State | Cell | list[State] | None]]
 Likelihoods = dict[str, Checked[list[float] | dict[str, float] | None]]
+Interventions = dict[str, Checked[State | Cell | None]]
 # JSON's 1e4 is read as a float.
 _WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
 
@@ -45,6 +47,8 @@ class ObservedRequest(OperationRequest):
     """For each observed variable: a state's name, its position, or a list that means "one of these"."""
     likelihoods: Likelihoods | None = None
     """Soft evidence: a factor of at least 0 for each state, in order or by name, whatever the model's scale."""
+    interventions: Interventions | None = None
+    """do(x) in a `bayesian_network`: the state that each of these variables is set to, whatever its parents are."""
 
 
 class InferRequest(ObservedRequest):
@@ -56,6 +60,8 @@ class InferRequest(ObservedRequest):
     """By default `["beliefs"]`. `[]` asks for log Z alone."""
     joints: list[list[str]] | None = None
     """The variables of each table of the output `joints`."""
+    target: str | None = None
+    """The variable that the outputs `information` and `sensitivity` are about."""
     beta: float = 1.0
     """Raises the model's weights to this power. Zeros and likelihoods stay as they are."""
 
@@ -64,6 +70,7 @@ class Case(Schema):
     id: str | int | None = None
     evidence: Evidence | None = None
     likelihoods: Likelihoods | None = None
+    interventions: Interventions | None = None
     beta: float | None = None
 
 
@@ -71,6 +78,8 @@ class DataTable(Schema):
     variables: list[str]
     rows: list[list[int]]
     """States' positions, with -1 for unobserved."""
+    states: list[list[Cell | None]] | None = None
+    """If given, a cell is a position in its column's list here, which has states by name."""
 
 
 class BatchRequest(InferRequest):
@@ -108,6 +117,8 @@ class ProjectRequest(OperationRequest):
 
 class FitRequest(OperationRequest):
     data: Checked[list[dict[str, Any]] | DataTable]
-    """Complete rows, each `{variable: state}`, or a table of states' positions."""
+    """Rows, each `{variable: state}`, or a table of positions. Null, -1 or a variable left out is unobserved."""
     l2: float = Field(0.0, ge=0)
     """Takes `l2 / 2` times the squared length of θ, on the log scale, off the mean log-likelihood."""
+    pseudo_count: float = Field(0.0, ge=0)
+    """Added to the count of every entry of a `bayesian_network`, which takes no `l2`."""

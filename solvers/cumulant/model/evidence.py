@@ -1,5 +1,6 @@
 """Evidence of all three sorts (a state, a set of states, likelihoods) as one log-weight for each state."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from cumulant.errors import InvalidRequest
-from cumulant.model import fields
+from cumulant.model import fields, frames
 from cumulant.model.model import Model
 from cumulant.model.names import Names
 from cumulant.numerics.kernels import Floats
 
 Evidence = Mapping[str, str | int | Sequence[str | int] | None]
 Likelihoods = Mapping[str, Any]
+_DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def log_likelihoods(
@@ -51,7 +53,9 @@ def log_likelihoods(
 
 
 def by_variable(given: Any, place: str) -> Mapping[str, Any]:
-    """A pandas Series, such as a row of a table, counts as the mapping from its labels."""
+    """A pandas Series or a DataFrame's row counts as the mapping from its labels."""
+    if type(given) is not dict and not place.endswith("likelihoods"):
+        given = frames.as_evidence(given, place)
     if isinstance(given := labelled(given), Mapping):
         return given
     if given is None or (fields.is_sequence(given) and not len(given)):
@@ -102,6 +106,10 @@ def state_position(names: Names, variable: int, state: Any, place: str) -> int:
         if state in labels:
             return labels.index(state)
         raise InvalidRequest(f"{place}: there is no state {fields.shown(state)}. The states are {_listed(labels)}.")
+    if isinstance(state, bool | np.bool_ | float | np.floating):  # as `read_csv` makes of names
+        matches = [position for position, label in enumerate(labels) if _reads_as(label, state)]
+        if len(matches) == 1:
+            return matches[0]
     if isinstance(state, bool) or not isinstance(state, int | np.integer):
         raise InvalidRequest(
             f"{place}: must be a state's name, its position, a list of these or null, not {fields.shown(state)}. "
@@ -115,6 +123,12 @@ def state_position(names: Names, variable: int, state: Any, place: str) -> int:
     if not 0 <= state < len(labels):
         raise InvalidRequest(f"{place}: a state's position must be from 0 to {len(labels) - 1}, not {state}.")
     return int(state)
+
+
+def _reads_as(label: str, value: Any) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return label.casefold() == str(value).casefold()
+    return bool(_DECIMAL.fullmatch(label)) and float(label) == value
 
 
 def _is_other_number(label: str, position: int) -> bool:

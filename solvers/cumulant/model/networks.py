@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulant.errors import InvalidModel
 from cumulant.model.fields import shown
@@ -31,6 +32,23 @@ def children(graph: Graph) -> Ints:
     return graph.scopes[graph.scope_start[1:] - 1]
 
 
+def factor_of(graph: Graph) -> Ints:
+    """Each variable's own."""
+    return np.argsort(children(graph)).astype(np.int32)
+
+
+def table(model: Model, factor: int) -> NDArray[np.float64]:
+    """One factor's probabilities as they were written, with an axis for each variable."""
+    graph, place = model.graph.plain, factor
+    if (typed := model.graph.typed) is not None:
+        if factor in typed.positions:
+            return np.exp(model.graph.table(factor))
+        place -= int(np.searchsorted(typed.positions, factor))
+    assert model.table_potentials is not None
+    begin, end = graph.table_start[graph.table_of[place] : graph.table_of[place] + 2]
+    return model.table_potentials[begin:end].reshape(graph.states[graph.scope(place)]).copy()
+
+
 def row_start(graph: Graph) -> Longs:
     """Where each row, which is one state of the parents, starts in `entries()`."""
     widths = graph.states[children(graph)]
@@ -40,9 +58,9 @@ def row_start(graph: Graph) -> Longs:
 def parents_first(graph: Graph) -> Ints:
     """The factors, each after those of its parents. Those on a cycle or above one are left out."""
     count = graph.variable_count
-    factor_of, order = np.argsort(children(graph)).astype(np.int32), np.empty(count, np.int32)
+    own, order = factor_of(graph), np.empty(count, np.int32)
     waiting = np.bincount(graph.scopes, minlength=count) - 1
-    return factor_of[order[: _strip_childless(graph.scope_start, graph.scopes, factor_of, waiting, order)][::-1]]
+    return own[order[: _strip_childless(graph.scope_start, graph.scopes, own, waiting, order)][::-1]]
 
 
 def checked(model: Model) -> Model:

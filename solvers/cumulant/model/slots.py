@@ -54,6 +54,18 @@ def graph_with(graph: Graph, values: Floats) -> Graph:
     return graph.with_entries(values[: len(graph.unary)], values[len(graph.unary) :])
 
 
+def described(model: Model, slot: int) -> str:
+    """Such as "rain = no with grass = wet", or in a network "grass = wet given rain = no"."""
+    graph, names, start = model.graph, model.names, table_start(model.graph)
+    table = int(np.searchsorted(start, slot, "right")) - 1
+    scope = [table] if table < graph.variable_count else graph.scope(table - graph.variable_count).tolist()
+    states = np.unravel_index(slot - start[table], graph.states[scope]) if scope else ()
+    pairs = [f"{names.variable(v)} = {names.states_of(v)[s]}" for v, s in zip(scope, states, strict=True)]
+    if model.kind == "bayesian_network" and len(pairs) > 1:
+        return f"{pairs[-1]} given {', '.join(pairs[:-1])}"
+    return " with ".join(pairs)
+
+
 def taken(graph: Graph, rows: NDArray) -> LongRows:
     """For each variable and then each factor, the slot that each of these joint states takes."""
     columns = np.ascontiguousarray(rows.T)
@@ -67,3 +79,14 @@ def taken(graph: Graph, rows: NDArray) -> LongRows:
         result[graph.variable_count + factors] = entry
     result += table_start(graph)[:-1, None]
     return result
+
+
+def with_scopes(graph: Graph, more: list[NDArray]) -> Graph:
+    """The graph's structure with further factors, each row of these arrays being a scope. Every entry is 0."""
+    arity = np.concatenate([graph.arity, *(np.full(len(rows), rows.shape[1]) for rows in more)])
+    scopes, start = np.concatenate([graph.scopes, *(rows.ravel() for rows in more)]), ragged.starts(arity)
+    table_start = ragged.starts(ragged.reduce_rows(np.multiply, graph.states[scopes].astype(np.int64), start, 1))
+    own = np.arange(len(arity), dtype=np.int32)
+    return Graph(
+        graph.states, graph.unary, start, scopes, own, np.ones(len(own)), table_start, np.zeros(table_start[-1])
+    )

@@ -1,5 +1,6 @@
 """Many questions to one model."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,16 +13,20 @@ from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge, ZeroProbab
 from cumulant.exact.circuit.cache import network_for
 from cumulant.exact.circuit.network import Network
 from cumulant.limits import MAX_ANSWER_NUMBERS, MAX_STREAMED_NUMBERS
+from cumulant.model import frames
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.graph import Graph
+from cumulant.model.interventions import Interventions, Settings, cut, intervened
 from cumulant.model.model import Model
+from cumulant.model.showing import NOTEBOOK_ROWS, as_html
 from cumulant.numerics.lanes import LANES
-from cumulant.operations.batches import compiled_cases, parts
+from cumulant.operations.batches import compiled_cases, parts, stacking
 from cumulant.operations.batches.cases import Cases, ListedCases, TabledCases
 from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseResults, Counts
 from cumulant.operations.infer import answer
 from cumulant.operations.outputs.asked import Asked, Output
 from cumulant.operations.outputs.log_evidence import model_log_z
+from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import MethodSpec
 from cumulant.operations.request.question import tempered
@@ -36,14 +41,33 @@ from cumulant.solving.journal import Part
 _LEAST_SHARE = 0.05  # seconds: a case can do little with less, so later ones go without instead
 _BYTES_PER_NUMBER, _BYTES_PER_CASE = 80, 1000  # in the results and in their JSON
 _EXPLAINED_CASES = 20  # impossible ones whose conflict is named: each takes as long as thousands of answers
+_CUT_MODELS = 8  # kept for cases with the same interventions, which then share the model's log Z
 _WORK_PER_STEP = 30_000_000  # entries of the circuit
 
 
 @dataclass
-class BatchResult:
+class BatchResult(Result):
     results: Sequence[CaseResult | CaseProblem]
     counts: Counts
     diagnostics: Diagnostics
+
+    def to_arrays(self) -> dict[str, Any]:
+        """`status` and each output, shaped as one case's, with an array over the cases in place of each number."""
+        return stacking.arrays(stacking.stacked(self.results))
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """A DataFrame with a row for each case. By default it has the library and index of `data`, or is pandas'."""
+        own, index = vars(self).get("_like", ("pandas", None))
+        return stacking.frame(stacking.stacked(self.results), library or own, index)
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + as_html(stacking.cells(stacking.stacked(self.results[: NOTEBOOK_ROWS + 1])))
+
+    def like(self, data: Any) -> "BatchResult":
+        """Makes `to_frame` follow the DataFrame that the cases came from."""
+        if frames.is_frame(data):
+            vars(self)["_like"] = frames.library_of(data), getattr(data, "index", None)
+        return self
 
 
 @operation
@@ -51,20 +75,22 @@ def infer_batch(
     model: Model,
     *,
     cases: Sequence[Mapping[str, Any]] | None = None,
-    data: Mapping[str, Any] | None = None,
+    data: Any = None,
     evidence: Evidence | None = None,
     likelihoods: Likelihoods | None = None,
+    interventions: Interventions | None = None,
     method: MethodSpec | None = None,
     query: Sequence[str] | None = None,
     outputs: Sequence[Output] = ("beliefs",),
     joints: Sequence[Sequence[str]] | None = None,
+    target: str | None = None,
     beta: float = 1.0,
     budget: Budget | None = None,
     control: Control | None = None,
 ) -> BatchResult:
-    """`infer` for each of `cases`, or for each row of `data`. `evidence` and `likelihoods` apply to all of them."""
-    driver = Driver(budget, control)
-    asked = Asked(model, method, query, outputs, joints)
+    """`infer` for each of `cases`, or for each row of `data`. The other fields apply to all of them."""
+    driver, model = Driver(budget, control), intervened(model, interventions)
+    asked = Asked(model, method, query, outputs, joints, target)
     tempered(model.graph, beta)  # a wrong one fails the request, not each case
     shared = log_likelihoods(model, evidence, likelihoods)
     if (cases is None) == (data is None):
@@ -79,6 +105,7 @@ def infer_batch(
         )
     size = _BYTES_PER_NUMBER * asked.numbers + _BYTES_PER_CASE
     driver.allowance().require(size * (1 if is_job else given.count), "the batch's answer")
+    driver.warnings += given.warnings
     batch = _Batch(asked, given, beta, driver)
     outputs = asked.outputs - {"trace", "certificate"} | {"log_z"}
     results: Sequence[CaseResult | CaseProblem] = []
@@ -89,10 +116,12 @@ def infer_batch(
         counts = answered.counts(outputs)
     if counts.not_attempted or driver.stop == "cancelled":
         driver.stop = "cancelled" if driver.control.cancelled() else "time"
+    elif given.count and counts.failed == given.count:
+        driver.stop = "failed"
     if counts.not_attempted:
         driver.warn(f"{counts.not_attempted:,} of the {given.count:,} cases were not attempted.")
     exact = counts.exact and not counts.approximate
-    return BatchResult(results, counts, driver.diagnostics(sorted(outputs) if exact else []))
+    return BatchResult(results, counts, driver.diagnostics(sorted(outputs) if exact else [])).like(data)
 
 
 class _Batch:
@@ -100,7 +129,8 @@ class _Batch:
         self._asked, self._cases, self._beta, self._driver = asked, cases, beta, driver
         self._compiled = compiled_cases.CompiledCases(asked)
         self._done, self._explained, self._has_model_log_z = len(cases.faults), 0, False
-        self._tempered: dict[float, Graph] = {}  # the last, as its network lives only as long as it does
+        self._tempered: dict[tuple[float, Settings], Graph] = {}  # the last: its network lives as long as it does
+        self._model_of = functools.lru_cache(_CUT_MODELS)(functools.partial(cut, asked.model))
 
     def answer(self, part: Part, seconds: float = math.inf) -> CaseResults:
         """The part's cases. None is begun apart from the others after `seconds`."""
@@ -109,7 +139,7 @@ class _Batch:
         self._results = CaseResults(cases.ids[items.start : items.stop], self._compiled, items.start)
         driver.reserve = min(len(items) * costs.WRITTEN_ROW / 4, driver.budget.seconds / 2)
         waiting = [index for index in items if index not in cases.faults]
-        if compiled_cases.can_answer(asked) and waiting and self._network(self._beta, len(waiting)):
+        if compiled_cases.can_answer(asked) and waiting and self._network(self._beta, (), len(waiting)):
             waiting = self._answer_together(waiting)
         self._answer_apart(waiting)
         failed = [index for index in items if index in cases.faults] if cases.faults else []
@@ -118,16 +148,16 @@ class _Batch:
             self._results.add_problem(index, cases.faults[index])
         return self._results
 
-    def _network(self, beta: float, count: int) -> Network | None:
+    def _network(self, beta: float, chosen: Settings, count: int) -> Network | None:
         """For `count` of the part's cases. At the batch's own beta, the other parts will need it too."""
-        if beta == self._beta:
+        if beta == self._beta and not chosen:
             count = count * self._cases.count // len(self._part.items)
-        if beta not in self._tempered:
-            self._tempered = {beta: tempered(self._asked.model.graph, beta)}
-        return network_for(self._tempered[beta], self._driver, count)
+        if (beta, chosen) not in self._tempered:
+            self._tempered = {(beta, chosen): tempered(self._model_of(chosen).graph, beta)}
+        return network_for(self._tempered[beta, chosen], self._driver, count * compiled_cases.passes(self._asked))
 
     def _explain_impossible_cases(self, failed: list[int]) -> None:
-        model, cases, driver = self._asked.model, self._cases, self._driver
+        cases, driver = self._cases, self._driver
         impossible = [index for index in failed if isinstance(cases.faults[index], ZeroProbability)]
         for index in impossible[: _EXPLAINED_CASES - self._explained]:
             from cumulant.operations.request import conflicts  # it loads the SAT solver
@@ -138,21 +168,22 @@ class _Batch:
                 / min(len(impossible), _EXPLAINED_CASES)
                 / max(driver.seconds_left(), conflicts.SECONDS)
             )
+            model = self._model_of(cases.settings.get(index, ()))
             cases.faults[index] = conflicts.explained(
                 model, model.graph, cases.evidence([index])[0], side_driver(driver, share)
             )
 
     def _answer_together(self, waiting: list[int]) -> list[int]:
         """Returns the cases that the circuit cannot answer."""
-        by_beta: defaultdict[float, list[int]] = defaultdict(list)
+        groups: defaultdict[tuple[float, Settings], list[int]] = defaultdict(list)
         for index in waiting:
-            by_beta[self._cases.betas.get(index, self._beta)].append(index)
+            groups[self._cases.betas.get(index, self._beta), self._cases.settings.get(index, ())].append(index)
         left = []
-        for beta, group in by_beta.items():
+        for (beta, chosen), group in groups.items():
             if self._driver.interruption():
                 break
             try:
-                network = self._network(beta, len(group))
+                network = self._network(beta, chosen, len(group))
             except InvalidRequest:  # each case reports it under its own path
                 network = None
             left += group if network is None else self._run_circuit(network, group)
@@ -164,6 +195,7 @@ class _Batch:
         threads = max(1, min(driver.control.threads, int(memory // network.circuit.workspace_bytes)))
         # Reading a state's evidence and storing its marginal cost about as much as this many entries.
         work = network.circuit.entries + 100 * len(self._asked.model.graph.unary) + 1000
+        work *= compiled_cases.passes(self._asked)
         step = LANES * threads * max(1, int(min(_WORK_PER_STEP, memory) // (work * LANES * threads)))
         for first in range(0, len(group), step):
             if driver.interruption():
@@ -181,8 +213,12 @@ class _Batch:
 
     def _answer_apart(self, waiting: list[int]) -> None:
         asked, cases, driver = self._asked, self._cases, self._driver
-        is_shared = "log_evidence" in asked.outputs and len(waiting) + self._part.later > 1 and not cases.betas
-        if waiting and is_shared and not self._has_model_log_z and not driver.interruption():
+        is_shared = "log_evidence" in asked.outputs and len(waiting) + self._part.later > 1
+        if (
+            waiting
+            and is_shared
+            and not (cases.betas or cases.settings or self._has_model_log_z or driver.interruption())
+        ):
             try:
                 model_log_z(asked.model, tempered(asked.model.graph, self._beta), self._beta, driver, 0.5)
                 self._has_model_log_z = True
@@ -211,8 +247,9 @@ class _Batch:
         if index in cases.faults:
             return
         try:
-            graph = tempered(self._asked.model.graph, beta, f"cases[{index}].beta")
-            result = answer(self._asked, graph, beta, evidence if evidence.any() else None, driver)
+            asked = self._asked.about(self._model_of(cases.settings.get(index, ())))
+            graph = tempered(asked.model.graph, beta, f"cases[{index}].beta")
+            result = answer(asked, graph, beta, evidence if evidence.any() else None, driver)
         except (InvalidRequest, ZeroProbability, BudgetTooSmall, TooLarge) as error:
             cases.faults[index] = error.with_traceback(None)
             return

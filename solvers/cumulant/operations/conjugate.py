@@ -15,6 +15,7 @@ from cumulant.model import fields, slots
 from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats
+from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.family import AS_NUMBERS, family_of, log_z_of, product
 from cumulant.operations.request.methods import Method, MethodSpec
@@ -31,7 +32,7 @@ _LOG_Z_SHARE = 0.2  # of the time, for the model's own log Z
 
 
 @dataclass
-class ConjugateResult:
+class ConjugateResult(Result):
     realizable: Realizable
     entropy: Bracket | None
     theta: Floats | None = field(metadata=AS_NUMBERS)

@@ -11,11 +11,12 @@ from cumulant.errors import ZeroProbability
 from cumulant.exact.circuit.cache import network_for
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.graph import Graph
+from cumulant.model.interventions import Interventions, intervened
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats, Ints
 from cumulant.operations.batches import compiled_cases
 from cumulant.operations.outputs import belief_bounds, workload
-from cumulant.operations.outputs.asked import BY_STATE, FROM_SAMPLES, Asked, InferResult, Output, wants_of
+from cumulant.operations.outputs.asked import ABOUT_TARGET, BY_STATE, FROM_SAMPLES, Asked, InferResult, Output, wants_of
 from cumulant.operations.outputs.certificate import certificate
 from cumulant.operations.outputs.distribution import Distribution, Found
 from cumulant.operations.outputs.log_evidence import log_evidence, model_log_z, remembered_log_z
@@ -42,6 +43,8 @@ _LATER = {
     "log_weight_variance": "moments.log_weight_variance",
     "covariance": "moments.covariance",
     "entropy": "entropy.entropy",
+    "information": "target.information",
+    "sensitivity": "target.sensitivity",
 }
 _CHECKPOINTED = {"log_z", "beliefs", "belief_arrays", "trace"}
 _WITH_OUTPUTS_OF_THEIR_OWN = ("trw", "importance")  # `rho` and `log_z_interval`
@@ -53,17 +56,19 @@ def infer(
     *,
     evidence: Evidence | None = None,
     likelihoods: Likelihoods | None = None,
+    interventions: Interventions | None = None,
     method: MethodSpec | None = None,
     query: Sequence[str] | None = None,
     outputs: Sequence[Output] = ("beliefs",),
     joints: Sequence[Sequence[str]] | None = None,
+    target: str | None = None,
     beta: float = 1.0,
     budget: Budget | None = None,
     control: Control | None = None,
 ) -> InferResult:
     """Bracket log Z under the evidence. `method` is a name, or a mapping with "name" and the method's options."""
-    driver = Driver(budget, control)
-    asked = Asked(model, method, query, outputs, joints)
+    driver, model = Driver(budget, control), intervened(model, interventions)
+    asked = Asked(model, method, query, outputs, joints, target)
     workload.set_time_aside(asked, driver)
     _prepare_for_interruption(asked, driver)
     graph, observed = tempered(model.graph, beta), log_likelihoods(model, evidence, likelihoods)
@@ -79,7 +84,7 @@ def _prepare_for_interruption(asked: Asked, driver: Driver) -> None:
 
 
 def _from_circuit(asked: Asked, graph: Graph, evidence: Floats | None, driver: Driver) -> InferResult | None:
-    network = network_for(graph, driver) if compiled_cases.can_answer(asked) else None
+    network = network_for(graph, driver, compiled_cases.passes(asked)) if compiled_cases.can_answer(asked) else None
     if network is None:
         return None
     cases = compiled_cases.CompiledCases(asked)
@@ -148,11 +153,12 @@ def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, dri
 def _needed(asked: Asked) -> Ints | None:
     """The variables that the outputs are about, where the others may be summed out first."""
     outputs = asked.outputs - {"log_z", "log_evidence", "trace"}
-    if not (asked.method.may_eliminate and outputs and outputs <= {*BY_STATE, "joints"}):
+    if not (asked.method.may_eliminate and outputs and outputs <= {*BY_STATE, "joints", "information"}):
         return None
+    named = np.concatenate([np.array([asked.target] * ("information" in outputs), np.int32), *asked.joints])
     if outputs.isdisjoint(BY_STATE):
-        return np.concatenate([np.empty(0, np.int32), *asked.joints])
-    return None if asked.variables is None else np.concatenate([asked.variables, *asked.joints])
+        return named
+    return None if asked.variables is None else np.concatenate([asked.variables, named])
 
 
 class _Shares:
@@ -166,6 +172,8 @@ class _Shares:
             self._weights["log_weight_mean"] = 1.0
         if asked.method.name == "auto" and asked.outputs & FROM_SAMPLES:  # one run serves them all, and they only count
             self._weights |= dict.fromkeys(asked.outputs & FROM_SAMPLES, _COUNTING_WEIGHT) | {"samples": 1.0}
+        for output in asked.outputs & ABOUT_TARGET:  # a run for each of its states
+            self._weights[output] = float(graph.states[asked.target])
         if "log_evidence" in asked.outputs and evidence is not None:
             self._weights["log_evidence"] = 0.2
             if remembered_log_z(asked.model, beta, driver.seconds_left() / 2, driver.budget.gap) is None:

@@ -11,10 +11,12 @@ import orjson
 from cumulant.maxima import marginal_map, most_probable
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
+from cumulant.model.interventions import Interventions, intervened
 from cumulant.model.model import Model
 from cumulant.model.names import Names
 from cumulant.numerics.kernels import Ints
 from cumulant.operations.outputs.belief_table import GAP, fill
+from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import Method
 from cumulant.solving import costs
@@ -60,7 +62,7 @@ class Assignment(Mapping[str, str]):
 
 
 @dataclass
-class MapResult:
+class MapResult(Result):
     """`assignment` has at least the weight of `log_weight.lower`. It is None if no possible state was found."""
 
     assignment: Mapping[str, str] | None
@@ -75,12 +77,13 @@ def map(
     *,
     evidence: Evidence | None = None,
     likelihoods: Likelihoods | None = None,
+    interventions: Interventions | None = None,
     query: Sequence[str] | None = None,
     budget: Budget | None = None,
     control: Control | None = None,
 ) -> MapResult:
     """The joint state of largest weight. With `query`, that of those variables with all others summed out."""
-    driver = Driver(budget, control)
+    driver, model = Driver(budget, control), intervened(model, interventions)
     driver.saves_all_it_earns = True
     everything = np.arange(model.graph.variable_count, dtype=np.int32)
     variables = everything if query is None else model.names.resolve_all(query, "query")

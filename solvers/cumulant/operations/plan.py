@@ -8,8 +8,10 @@ from typing import Any
 from cumulant.exact import solver
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
+from cumulant.model.interventions import Interventions, intervened
 from cumulant.model.model import Model
 from cumulant.operations.outputs.asked import Output, checked_outputs, wants_of
+from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.request.entry import operation
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
@@ -19,7 +21,7 @@ from cumulant.solving.steps import Task
 
 
 @dataclass
-class PlanResult:
+class PlanResult(Result):
     """What an exact run would cost."""
 
     width: int
@@ -39,12 +41,13 @@ def plan(
     *,
     evidence: Evidence | None = None,
     likelihoods: Likelihoods | None = None,
+    interventions: Interventions | None = None,
     outputs: Sequence[Output] = ("beliefs",),
     budget: Budget | None = None,
     control: Control | None = None,
 ) -> PlanResult:
     """Plan `infer` with the method `exact` and the same fields. `seconds` includes the planning, as the run would."""
-    driver = Driver(budget, control)
+    driver, model = Driver(budget, control), intervened(model, interventions)
     wants = wants_of(checked_outputs(outputs), model.graph, math.inf)
     allowance = replace(
         driver.allowance(), seconds_left=lambda: 0.0 if driver.interruption() else driver.seconds_left()

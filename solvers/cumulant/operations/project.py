@@ -13,6 +13,7 @@ from cumulant.model.graph import Graph
 from cumulant.model.model import Model
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats
+from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.family import AS_DOCUMENT, AS_NUMBERS, family_of
 from cumulant.operations.request.methods import Method
@@ -31,7 +32,7 @@ _HOPELESS = (
 
 
 @dataclass
-class ProjectResult:
+class ProjectResult(Result):
     kl: Bracket
     log_z: Bracket
     theta: Floats = field(metadata=AS_NUMBERS)

@@ -10,8 +10,10 @@ from cumulant.exact import decode
 from cumulant.limits import MAX_ANSWER_NUMBERS
 from cumulant.model.conditioning import Conditioned, condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
+from cumulant.model.interventions import Interventions, intervened
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats, IntRows
+from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.outputs.results import optional
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import COUNTS
@@ -28,7 +30,7 @@ _NUMBERS_PER_STEP = 1_000_000
 
 
 @dataclass
-class SampleResult:
+class SampleResult(Result):
     """Unless they are `exact`, the samples have importance weights, whose mean estimates Z."""
 
     samples: IntRows
@@ -44,13 +46,14 @@ def sample(
     *,
     evidence: Evidence | None = None,
     likelihoods: Likelihoods | None = None,
+    interventions: Interventions | None = None,
     count: int = 1,
     seed: int = 0,
     budget: Budget | None = None,
     control: Control | None = None,
 ) -> SampleResult:
     """`count` rows of states' positions. The same request gives the same rows, or `BudgetTooSmall`, but never fewer."""
-    driver = Driver(budget, control)
+    driver, model = Driver(budget, control), intervened(model, interventions)
     _check("count", count, 1)
     _check("seed", seed, 0)
     numbers = count * max(model.graph.variable_count, 1)

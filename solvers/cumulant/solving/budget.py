@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Real
 
@@ -9,6 +10,9 @@ from cumulant.errors import InvalidRequest
 from cumulant.solving import machine
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.journal import Journal
+
+# Whose question this is. What is kept about a structure is kept apart for each, so that no answer shows another's work.
+OWNER = ContextVar("owner", default="")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from cumulant.numerics.kernels import Floats
 
-Stop = Literal["exact", "converged", "gap", "time", "iterations", "cancelled"]
+Stop = Literal["exact", "converged", "gap", "time", "iterations", "cancelled", "failed"]
 Gives = Literal["exact", "lower", "upper", "estimate"]
 
 

@@ -1,7 +1,9 @@
 """A circuit with one graph's numbers in it."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +13,10 @@ from cumulant.exact.circuit.circuit import Circuit, entries_of, slots_of
 from cumulant.exact.circuit.passes import Answers, Constants
 from cumulant.model.graph import Graph
 from cumulant.numerics import rounding
-from cumulant.numerics.kernels import Bools, FloatRows, Floats, Longs, Out, in_parallel, kernel
+from cumulant.numerics.kernels import Bools, FloatRows, Floats, IntRows, Longs, Out, in_parallel, kernel
 from cumulant.numerics.lanes import LANES
 
+T = TypeVar("T")
 _ENTRIES_PER_THREAD = 200_000  # fewer are done before another thread wakes
 _NODE_ROUNDINGS = 4  # beside one for each number read: the peak, the exponential, the sum and the logarithm
 _OTHER_ROUNDINGS = 12  # reading the model and the likelihoods, and adding up the result
@@ -59,7 +62,7 @@ def _spread_up(circuit: Circuit, values: Out[Longs]) -> None:
 
 
 class Network:
-    """`circuit` has no entry that the graph makes impossible."""
+    """An entry that the graph makes impossible, and `circuit` still has, counts as one that underflows."""
 
     def __init__(self, circuit: Circuit, graph: Graph) -> None:
         self.circuit, self._magnitude = circuit, graph.magnitude
@@ -82,19 +85,35 @@ class Network:
     def answer(self, evidence: FloatRows, needed: Bools, threads: int = 1) -> Answers:
         """A row of `evidence` has a log-likelihood for each state."""
         answers = Answers(np.empty(len(evidence)), np.empty(len(evidence)), np.empty(evidence.shape))
-        tiles = -(-len(evidence) // LANES)
-        threads = max(1, min(threads, tiles, tiles * self.circuit.entries // _ENTRIES_PER_THREAD))
-        share = LANES * -(-tiles // threads)
 
-        def work(thread: int) -> None:
-            rows = slice(thread * share, (thread + 1) * share)
-            touched, space = np.empty(len(needed), np.bool_), np.empty(self.circuit.workspace_bytes // 8)
-            own = answers if threads == 1 else Answers(*(array[rows] for array in answers))
+        def work(rows: slice, touched: Bools, space: Floats) -> None:
+            own = Answers(answers.log_z[rows], answers.likelihood_sizes[rows], answers.marginals[rows])
             passes.evaluate(self.circuit, self._constants, needed, evidence[rows], touched, space, own)
 
-        in_parallel(work, threads)
+        self._in_parts(work, len(evidence), threads)
         answers.log_z[:] += self.log_z
         return answers
+
+    def expect(self, rows: IntRows, weights: Floats, slots: int, threads: int = 1) -> tuple[Floats, Floats]:
+        """For rows of states with -1 for a gap: each one's log Z, and the weighted sum of their posteriors by slot."""
+        log_z = np.zeros(len(rows))
+
+        def work(part: slice, touched: Bools, space: Floats) -> Floats:
+            counts, given = np.zeros(LANES * slots), (self._everything, rows[part], weights[part])
+            passes.expect(self.circuit, self._constants, *given, touched, space, log_z[part], counts)
+            return counts.reshape(-1, LANES).sum(axis=1)
+
+        counts = np.sum(self._in_parts(work, len(rows), threads), axis=0)
+        return log_z + self.log_z, counts
+
+    def _in_parts(self, work: Callable[[slice, Bools, Floats], T], cases: int, threads: int) -> list[T]:
+        """Each thread gets whole tiles, and a workspace."""
+        tiles, size = -(-cases // LANES), self.circuit.workspace_bytes // 8
+        threads = max(1, min(threads, tiles, tiles * self.circuit.entries // _ENTRIES_PER_THREAD))
+        share = LANES * -(-tiles // threads)
+        return in_parallel(
+            lambda k: work(slice(k * share, (k + 1) * share), np.empty_like(self._everything), np.empty(size)), threads
+        )
 
     def margin(self, log_z: Floats, likelihood_sizes: Floats) -> Floats:
         """How far rounding can have moved each case's log Z."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulant.exact.circuit.circuit import Circuit, slots_of
-from cumulant.numerics.kernels import Bools, FloatRows, Floats, Out, i64, inlined, strict_bare_kernel, u
+from cumulant.numerics.kernels import Bools, FloatRows, Floats, IntRows, Out, i64, inlined, strict_bare_kernel, u
 from cumulant.numerics.lanes import LANES, greater, lesser, load, or_else, over, plus, repeat, store, times
 
 LEAST = 2.0**-1010  # stands in for any smaller positive factor, and fails the test for underflow
@@ -137,12 +137,13 @@ def _send_up(circuit: Circuit, constants: Floats, node: int, cases: int, work: _
 
 
 @inlined
-def _send_down(circuit: Circuit, constants: Floats, node: int, work: _Work) -> None:
-    """The posteriors of the node's inputs."""
+def _send_down(circuit: Circuit, constants: Floats, node: int, work: _Work, counts: Floats, terms: int) -> None:
+    """The posteriors of the node's inputs. Each entry's is also added to the `counts` of so many of its terms."""
     source, links, messages, posteriors = circuit.variables + node, circuit.links.places, work.messages, work.posteriors
     for position in range(circuit.input_start[node], circuit.input_start[node + 1]):
         _fill(circuit, i64(circuit.inputs[position]), posteriors, 0.0)
     link, width, scale = u(circuit.links.start[node]), u(circuit.links.width[node]), load(work.scales, source)
+    term = circuit.terms.start[node]
     for slot in slots_of(circuit, source):
         share = over(times(load(posteriors, slot), scale), or_else(load(messages, slot), repeat(1.0)))
         for entry in range(u(circuit.entry_start[slot]), u(circuit.entry_start[slot + 1])):
@@ -152,6 +153,9 @@ def _send_down(circuit: Circuit, constants: Floats, node: int, work: _Work) -> N
             while again != stop:
                 store(posteriors, links[again], plus(load(posteriors, links[again]), product))
                 again += u(1)
+            for _ in range(terms):
+                place, term = circuit.terms.places[u(term)], term + 1
+                store(counts, place, plus(load(counts, place), product))
 
 
 @inlined
@@ -165,32 +169,73 @@ def _read_marginal(circuit: Circuit, variable: int, first: int, cases: int, work
             marginals[u(first + lane), u(slot)] = work.spare[lane]
 
 
+@inlined
+def _ascend(circuit: Circuit, constants: Constants, needed: Bools, work: _Work, log_z: Floats) -> None:
+    """Adds the log of the root to the tile's `log_z`, or NaN where it is unsafe."""
+    root, lowest_product = circuit.slot_start[-1] - 1, repeat(1.0)
+    store(work.exponents, 0, repeat(0.0))
+    store(work.messages, root, repeat(1.0))
+    for node in range(len(constants.least)):
+        floor = _prepare_inputs(circuit, node, needed[circuit.variables + node], constants.least[node], work)
+        if work.touched[circuit.variables + node]:
+            lowest_product = lesser(lowest_product, floor)
+            _send_up(circuit, constants.values, node, len(log_z), work)
+    store(work.spare, 0, lowest_product)
+    for lane in range(len(log_z)):
+        log_root = math.log(work.messages[root * LANES + lane]) + work.exponents[lane] * math.log(2)
+        log_z[lane] += log_root if log_root > _LOG_SAFE_ROOT or work.spare[lane] > _NO_UNDERFLOW else np.nan
+
+
 @strict_bare_kernel
 def evaluate(
     circuit: Circuit, constants: Constants, needed: Bools, evidence: FloatRows, touched: Out[Bools], space: Out[Floats],
     out: Answers,
 ) -> None:  # fmt: skip
     """A row of `evidence` has a log-likelihood for each state. `needed` marks the sources that lead to the query."""
-    work, root, nodes = _divide(circuit, space, touched), circuit.slot_start[-1] - 1, len(constants.least)
+    work = _divide(circuit, space, touched)
     for first in range(0, len(evidence), LANES):
-        cases, lowest_product = min(LANES, len(evidence) - first), repeat(1.0)
+        cases = min(LANES, len(evidence) - first)
         _enter_evidence(circuit, evidence, first, cases, work, out)
-        store(work.exponents, 0, repeat(0.0))
-        store(work.messages, root, repeat(1.0))
-        for node in range(nodes):
-            floor = _prepare_inputs(circuit, node, needed[circuit.variables + node], constants.least[node], work)
-            if touched[circuit.variables + node]:
-                lowest_product = lesser(lowest_product, floor)
-                _send_up(circuit, constants.values, node, cases, work)
-        store(work.spare, 0, lowest_product)
-        for lane in range(cases):
-            log_root = math.log(work.messages[root * LANES + lane]) + work.exponents[lane] * math.log(2)
-            is_safe = log_root > _LOG_SAFE_ROOT or work.spare[lane] > _NO_UNDERFLOW
-            out.log_z[first + lane] += log_root if is_safe else np.nan
-        store(work.posteriors, root, repeat(1.0))
-        for node in range(nodes - 1, -1, -1):
+        _ascend(circuit, constants, needed, work, out.log_z[first : first + cases])
+        store(work.posteriors, circuit.slot_start[-1] - 1, repeat(1.0))
+        for node in range(len(constants.least) - 1, -1, -1):
             if needed[circuit.variables + node]:
-                _send_down(circuit, constants.values, node, work)
+                _send_down(circuit, constants.values, node, work, space, i64(0))
         for variable in range(circuit.variables):
             if needed[variable]:
                 _read_marginal(circuit, variable, first, cases, work, out.marginals)
+
+
+@inlined
+def _enter_states(circuit: Circuit, rows: IntRows, work: _Work) -> None:
+    """m(a) = max(1 − (x − a)², [x is missing]), which is 1 at the observed state x and 0 at the others."""
+    for variable in range(circuit.variables):
+        for lane in range(LANES):
+            work.spare[lane] = rows[lane, variable] if lane < len(rows) else -1.0
+        distance, minus_one = load(work.spare, 0), repeat(-1.0)
+        is_missing = greater(times(distance, minus_one), repeat(0.0))
+        for slot in slots_of(circuit, variable):
+            match = plus(repeat(1.0), times(distance, times(distance, minus_one)))
+            store(work.messages, slot, greater(match, is_missing))
+            distance = plus(distance, minus_one)
+        store(work.floors, variable, repeat(1.0))
+        work.touched[variable] = True
+
+
+@strict_bare_kernel
+def expect(
+    circuit: Circuit, constants: Constants, everything: Bools, rows: IntRows, weights: Floats, touched: Out[Bools],
+    space: Out[Floats], log_z: Out[Floats], counts: Out[Floats],
+) -> None:  # fmt: skip
+    """For rows of states, with -1 for a gap. Their weighted posteriors are added to the lanes of the graph's slots."""
+    work, states = _divide(circuit, space, touched), circuit.slot_start[circuit.variables]
+    for first in range(0, len(rows), LANES):
+        _enter_states(circuit, rows[first : first + LANES], work)
+        _ascend(circuit, constants, everything, work, log_z[first : first + LANES])
+        for lane in range(LANES):
+            work.spare[lane] = weights[first + lane] if first + lane < len(rows) else 0.0
+        store(work.posteriors, circuit.slot_start[-1] - 1, load(work.spare, 0))
+        for node in range(len(constants.least) - 1, -1, -1):
+            _send_down(circuit, constants.values, node, work, counts[LANES * states :], circuit.terms.width[node])
+        for slot in range(states):
+            store(counts, slot, plus(load(counts, slot), load(work.posteriors, slot)))

@@ -158,7 +158,7 @@ def family(graph: Graph, kept: Ints, memory: float, order: Ints | None = None) -
             pieces.append((axes, where))
         left_out.append(_LeftOut(factors, tables, pieces))
         yield
-    carrier = _with_scopes(part, joint_scopes)
+    carrier = slots.with_scopes(part, joint_scopes)
     layout = yield from planning.given(carrier, plan.order, plan.separator_start, plan.separators, memory)
     if layout is None or (network := Network(carrier, layout)).memory > memory:
         raise refusal
@@ -189,14 +189,3 @@ def _split(graph: Graph, kept: Ints, component: Ints) -> Iterator[tuple[Ints, ND
                 ruled_out = graph.unary[graph.state_start[own_scopes[:, axis], None] + np.arange(size)] == -np.inf
                 np.moveaxis(tables, axis + 1, 1)[ruled_out] = 0.0
             yield factors, own_scopes, tables, [(np.flatnonzero(pattern == x) + 1).tolist() for x in np.unique(pattern)]
-
-
-def _with_scopes(graph: Graph, more: list[NDArray]) -> Graph:
-    """The graph's structure with further factors, each row of these arrays being a scope. Every entry is 0."""
-    arity = np.concatenate([graph.arity, *(np.full(len(rows), rows.shape[1]) for rows in more)])
-    scopes, start = np.concatenate([graph.scopes, *(rows.ravel() for rows in more)]), ragged.starts(arity)
-    table_start = ragged.starts(ragged.reduce_rows(np.multiply, graph.states[scopes].astype(np.int64), start, 1))
-    own = np.arange(len(arity), dtype=np.int32)
-    return Graph(
-        graph.states, graph.unary, start, scopes, own, np.ones(len(own)), table_start, np.zeros(table_start[-1])
-    )

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from cumulant.errors import CumulantError, InvalidRequest, TooLarge
 from cumulant.model import fields
 from cumulant.model.evidence import log_likelihoods, state_position
+from cumulant.model.interventions import Settings, settings
 from cumulant.model.model import Model
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.operations.request.rows import Table
 
 MAX_CASES = 1_000_000
-_CASE_FIELDS = frozenset({"id", "evidence", "likelihoods", "beta"})
+_CASE_FIELDS = dict.fromkeys(["id", "evidence", "likelihoods", "interventions", "beta"]).keys()
 _PLAIN_STATES = frozenset({str, int})
 
 
@@ -27,7 +29,9 @@ class Cases:
         self.count, self.path = count, path
         self.ids: list[Any] = [None] * count
         self.betas: dict[int, Any] = {}  # of the cases that have their own
+        self.settings: dict[int, Settings] = {}  # the same for interventions
         self.faults: dict[int, CumulantError] = {}
+        self.warnings: list[str] = []
         self._model, self._shared = model, shared
 
     def evidence(self, chosen: list[int]) -> FloatRows:
@@ -48,7 +52,9 @@ class Cases:
 class ListedCases(Cases):
     def __init__(self, model: Model, cases: Any, shared: Floats | None) -> None:
         if not fields.is_sequence(cases):
-            raise InvalidRequest("cases: must be a list of objects with id, evidence, likelihoods and beta.")
+            raise InvalidRequest(
+                "cases: must be a list of objects with id, evidence, likelihoods, interventions and beta."
+            )
         super().__init__(model, len(cases), shared, "cases")
         self._cases, self._slots = cases, _Slots(model)
         for index, case in enumerate(cases):
@@ -66,12 +72,12 @@ class ListedCases(Cases):
         self.ids[index] = name
         if not case.keys() <= _CASE_FIELDS:
             unknown = str(next(key for key in case if key not in _CASE_FIELDS))[:80]
-            raise InvalidRequest(
-                f"cases[{index}].{unknown}: unknown field. The fields are id, evidence, likelihoods, beta."
-            )
+            raise InvalidRequest(f"cases[{index}].{unknown}: unknown field. The fields are {', '.join(_CASE_FIELDS)}.")
         for field in ("evidence", "likelihoods"):
-            if not isinstance(case.get(field), dict | None | Mapping):
+            if not isinstance(case.get(field), dict | None | Mapping) and not hasattr(case[field], "shape"):
                 raise InvalidRequest(f"cases[{index}].{field}: must be an object with a member for each variable.")
+        if case.get("interventions") is not None:
+            self.settings[index] = settings(self._model, case["interventions"], f"cases[{index}].interventions")
         beta = case.get("beta")
         if beta is not None:
             if isinstance(beta, bool) or not isinstance(beta, int | float):
@@ -83,16 +89,21 @@ class ListedCases(Cases):
         counts = [0] * len(chosen)
         for row, index in enumerate(chosen):
             case = self._cases[index]
-            evidence, likelihoods = case.get("evidence") or {}, case.get("likelihoods")
+            evidence, likelihoods = case.get("evidence", {}), case.get("likelihoods")
             # True equals 1 as a key, so the types are checked first.
-            if not likelihoods and _PLAIN_STATES.issuperset(map(type, evidence.values())):
+            if (
+                likelihoods is None
+                and type(evidence) is dict
+                and _PLAIN_STATES.issuperset(map(type, evidence.values()))
+            ):
                 found = list(map(self._slots.__getitem__, evidence.items()))
                 if -1 not in found:
                     slots += found
                     counts[row] = len(found)
                     continue
             try:
-                rows[row] = log_likelihoods(self._model, evidence, likelihoods, f"cases[{index}].")
+                found_logs = log_likelihoods(self._model, evidence, likelihoods, f"cases[{index}].")
+                rows[row] = 0.0 if found_logs is None else found_logs
             except InvalidRequest as error:
                 self.faults[index] = error
         start, observed = self._model.graph.state_start, np.array(slots, np.int64)
@@ -119,33 +130,11 @@ class _Slots(dict[tuple[str, Any], int]):
 
 class TabledCases(Cases):
     def __init__(self, model: Model, data: Any, shared: Floats | None) -> None:
-        if not isinstance(data, Mapping) or data.keys() != {"variables", "rows"}:
-            raise InvalidRequest("data: must be an object with variables and rows.")
-        self._variables = model.names.resolve_all(data["variables"], "data.variables")
-        self._rows = data["rows"]
-        if not fields.is_sequence(self._rows):
-            raise InvalidRequest("data.rows: must be a list of rows of states' positions.")
-        super().__init__(model, len(self._rows), shared, "data.rows")
+        self._table = Table(model.names, data)
+        super().__init__(model, len(self._table.rows), shared, "data.rows")
+        self.ids, self.warnings = self._table.ids or self.ids, self._table.warnings
 
     def _read(self, chosen: list[int], rows: FloatRows) -> tuple[NDArray, NDArray, NDArray]:
-        given = self._rows[chosen] if isinstance(self._rows, np.ndarray) else [self._rows[index] for index in chosen]
-        try:
-            table = self._checked(given, "data.rows", (len(chosen), len(self._variables)))
-        except InvalidRequest:
-            table = np.full((len(chosen), len(self._variables)), -1)
-            for row, index in enumerate(chosen):
-                try:
-                    table[row] = self._checked(given[row], f"data.rows[{index}]", (len(self._variables),))
-                except InvalidRequest as error:
-                    self.faults[index] = error
+        table = self._table.read(chosen, self.faults)
         row_of, column = np.nonzero(table >= 0)
-        return row_of, self._variables[column], table[row_of, column]
-
-    def _checked(self, given: Any, path: str, shape: tuple[int, ...]) -> NDArray[np.int64]:
-        values = fields.numbers(given, path, InvalidRequest)
-        if values.shape != shape:
-            raise InvalidRequest(f"{path}: must have {shape[-1]} numbers, one for each of data.variables.")
-        wrong = (values < -1) | (values >= self._model.graph.states[self._variables]) | (values != np.floor(values))
-        rule = "must be the position of one of the variable's states, or -1 for unobserved"
-        fields.refuse(wrong, values, path, rule, InvalidRequest)
-        return values.astype(np.int64)
+        return row_of, self._table.variables[column], table[row_of, column]

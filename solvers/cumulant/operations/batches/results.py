@@ -49,52 +49,63 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
 
     def __init__(self, ids: list[Any], compiled: CompiledCases, first: int = 0) -> None:
         """The cases that are added are numbered from `first`."""
-        self._ids, self._compiled, self._first = ids, compiled, first
+        self.ids, self._compiled, self._first = ids, compiled, first
         self._rows = np.empty((0, compiled.width))
-        self._has_row = np.zeros(len(ids), np.bool_)
+        self.has_row = np.zeros(len(ids), np.bool_)
         self._others: dict[int, CaseResult | CaseProblem] = {}
         self._row_seconds = 0.0
         self._seconds_each: float | None = None
 
     def add_rows(self, cases: np.ndarray, rows: FloatRows, seconds: float) -> None:
         if not len(self._rows):
-            self._rows = np.empty((len(self._ids), self._compiled.width))
-        self._rows[cases - self._first], self._has_row[cases - self._first] = rows, True
+            self._rows = np.empty((len(self.ids), self._compiled.width))
+        self._rows[cases - self._first], self.has_row[cases - self._first] = rows, True
         self._row_seconds += seconds
 
     def add_result(self, case: int, result: InferResult) -> None:
         case -= self._first
-        self._others[case] = CaseResult(**vars(result), id=self._ids[case])
+        self._others[case] = CaseResult(**vars(result), id=self.ids[case])
 
     def add_problem(self, case: int, error: CumulantError) -> None:
         case -= self._first
-        self._others[case] = CaseProblem(error.extra | {"code": error.code, "detail": error.detail}, self._ids[case])
+        self._others[case] = CaseProblem(error.extra | {"code": error.code, "detail": error.detail}, self.ids[case])
 
     def drop_from_the_first_not_attempted(self) -> None:
-        attempted = self._has_row.copy()
+        attempted = self.has_row.copy()
         attempted[list(self._others)] = True
         count = len(self) if attempted.all() else int(attempted.argmin())
-        self._ids, self._has_row = self._ids[:count], self._has_row[:count]
+        self.ids, self.has_row = self.ids[:count], self.has_row[:count]
         self._others = {case: other for case, other in self._others.items() if case < count}
 
     def counts(self, outputs: set[str]) -> Counts:
         """A case is exact if all of `outputs` are."""
         answered = [other for other in self._others.values() if isinstance(other, CaseResult)]
         exact = sum(outputs.issubset(result.diagnostics.exact_outputs) for result in answered)
-        rows, others = int(self._has_row.sum()), len(self._others)
+        rows, others = int(self.has_row.sum()), len(self._others)
         return Counts(rows + exact, len(answered) - exact, others - len(answered), len(self) - rows - others)
 
+    def blocks(self) -> dict[str, FloatRows]:
+        """The circuit's numbers for each output, with NaN in the other cases. A bracket's error is left out."""
+        if not self.has_row.any():
+            return {}
+        self._rows[~self.has_row] = np.nan
+        blocks = {output: self._rows[:, own] for output, own in self._compiled.columns.items()}
+        return {output: np.array(own[:, :3] if output.startswith("log_") else own) for output, own in blocks.items()}
+
+    def without_rows(self) -> list[int]:
+        return np.flatnonzero(~self.has_row).tolist()
+
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self.ids)
 
     def __getitem__(self, index: Any) -> Any:
         case = range(len(self))[index]
         if isinstance(case, range):
             return [self[each] for each in case]
-        if self._has_row[case]:
+        if self.has_row[case]:
             found = self._compiled.fields(self._rows[case])
-            return CaseResult(diagnostics=self._row_diagnostics(), id=self._ids[case], **found)
-        return self._others.get(case) or CaseProblem(dict(_NOT_ATTEMPTED), self._ids[case])
+            return CaseResult(diagnostics=self._row_diagnostics(), id=self.ids[case], **found)
+        return self._others.get(case) or CaseProblem(dict(_NOT_ATTEMPTED), self.ids[case])
 
     def __repr__(self) -> str:
         return f"<CaseResults of {len(self)} cases>"
@@ -110,7 +121,7 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
 
     def _bodies(self) -> list[bytes]:
         bodies = [NOT_ATTEMPTED_JSON] * len(self)
-        cases = np.flatnonzero(self._has_row)
+        cases = np.flatnonzero(self.has_row)
         if len(cases):
             shape = self._compiled.template() | {"diagnostics": as_dict(self._row_diagnostics())}
             template, step = orjson.dumps(shape) + _END_OF_CASE, _NUMBERS_AT_ONCE // self._compiled.width + 1
@@ -118,7 +129,7 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
                 written = fill(template, self._rows[some], len(some)).split(_END_OF_CASE)
                 for case, body in zip(some.tolist(), written, strict=False):
                     bodies[case] = body
-        for case, name in enumerate(self._ids):
+        for case, name in enumerate(self.ids):
             if case in self._others:
                 bodies[case] = orjson.dumps(as_dict(self._others[case]), option=orjson.OPT_SERIALIZE_NUMPY)
             elif name is not None:
@@ -127,7 +138,7 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
 
     def _row_diagnostics(self) -> Diagnostics:
         if self._seconds_each is None:
-            self._seconds_each = float(f"{self._row_seconds / self._has_row.sum():.2g}")
+            self._seconds_each = float(f"{self._row_seconds / self.has_row.sum():.2g}")
         return Diagnostics(
             "exact", list(self._compiled.outputs), self._seconds_each, [], [], {}, self._compiled.sources
         )

@@ -1,8 +1,10 @@
 """What `infer` and `infer_batch` can be asked for, and what they answer."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -16,6 +18,7 @@ from cumulant.model.model import Model
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats, Ints
 from cumulant.operations.outputs.belief_table import BeliefTable
+from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.outputs.results import Tables, optional, rows_of
 from cumulant.operations.request.methods import Method, MethodSpec
 from cumulant.solving import costs
@@ -25,10 +28,12 @@ from cumulant.solving.steps import Wants
 
 Output = Literal[
     "log_z", "beliefs", "belief_arrays", "factor_beliefs", "belief_bounds", "joints", "log_evidence", "means",
-    "covariance", "entropy", "log_weight_mean", "log_weight_variance", "certificate", "trace",
+    "covariance", "entropy", "log_weight_mean", "log_weight_variance", "information", "sensitivity", "certificate",
+    "trace",
 ]  # fmt: skip
 _OUTPUTS = get_args(Output)
 BY_STATE = frozenset({"beliefs", "belief_arrays", "belief_bounds"})
+ABOUT_TARGET = frozenset({"information", "sensitivity"})
 FROM_SAMPLES = frozenset({"joints", "covariance", "log_weight_variance"})  # where no exact sum fits
 
 _MOST_JOINTS = 10_000
@@ -36,7 +41,7 @@ _BYTES_PER_FACTOR_BELIEF = 100  # with the copies that the methods keep
 
 
 @dataclass
-class InferResult:
+class InferResult(Result):
     """An output that was not asked for is None, and left out of the JSON."""
 
     log_z: Bracket
@@ -56,6 +61,10 @@ class InferResult:
     """Of the model's own log-weight, before `beta` and without likelihoods: minus the energy."""
     log_weight_variance: float | None = optional()
     """Times `beta` squared, it is the heat capacity."""
+    information: dict[str, float] | None = optional()
+    """Each variable's mutual information with `target`, in nats, under the evidence."""
+    sensitivity: dict[str, Tables] | None = optional()
+    """For each state of `target`, a table for each factor: the derivative of that state's belief by each entry."""
     certificate: dict[str, Any] | None = optional()
     log_z_interval: dict[str, float] | None = optional()
     trace: list[TracePoint] | None = optional()
@@ -64,7 +73,9 @@ class InferResult:
 class Asked:
     """A request's method, query and outputs, checked against the model before any work is done."""
 
-    def __init__(self, model: Model, method: MethodSpec | None, query: Any, outputs: Any, joints: Any) -> None:
+    def __init__(
+        self, model: Model, method: MethodSpec | None, query: Any, outputs: Any, joints: Any, target: Any = None
+    ) -> None:
         self.model = model
         self.method = Method(method, model)
         self.variables = None if query is None else model.names.resolve_all(query, "query")
@@ -74,6 +85,9 @@ class Asked:
             self.outputs.add("joints")
         elif "joints" in self.outputs:
             raise InvalidRequest('joints: the output joints needs the variables of each, such as [["a", "b"]].')
+        self.target = None if target is None else model.names.resolve(target, "target")
+        if (target is None) != self.outputs.isdisjoint(ABOUT_TARGET):
+            raise InvalidRequest("target: goes with the outputs information and sensitivity. Give both or neither.")
         start = model.graph.state_start
         # The query's states, among all
         self.states = slice(None) if self.variables is None else ragged.positions(start, self.variables)
@@ -101,12 +115,29 @@ class Asked:
         """The number of states of each variable of the query."""
         return self.model.graph.states if self.variables is None else self.model.graph.states[self.variables]
 
+    @cached_property
+    def labels(self) -> list[str]:
+        """The names of the query's variables."""
+        return list(
+            map(self.model.names.variable, range(len(self.counts)) if self.variables is None else self.variables)
+        )
+
+    def about(self, model: Model) -> "Asked":
+        """The same question to the model under other interventions."""
+        other = copy.copy(self)
+        other.model = model
+        return other
+
     def _count_numbers(self, output: str) -> int:
         graph = self.model.graph
-        if output in ("factor_beliefs", "means", "covariance", "certificate"):
+        if output in ("factor_beliefs", "means", "covariance", "certificate", "sensitivity"):
             graph = graph.expanded(f"outputs: {output} needs", "Leave it out.")
         if output in BY_STATE:
             count, remedy = self.state_count * (2 if output == "belief_bounds" else 1), "Name fewer variables in query."
+        elif output == "information":
+            count, remedy = len(self.counts), "Name fewer variables in query."
+        elif output == "sensitivity":
+            count, remedy = int(graph.entry_start[-1]) * int(graph.states[self.target]), "Leave it out."
         elif output == "factor_beliefs":
             count, remedy = int(graph.entry_start[-1]), "Leave it out."
         elif output in ("means", "covariance"):
@@ -130,7 +161,7 @@ def wants_of(outputs: set[str], graph: Graph, memory: float) -> Wants:
         return "factor_beliefs"
     if "log_weight_mean" in outputs and graph.can_expand and _BYTES_PER_FACTOR_BELIEF * graph.entry_start[-1] < memory:
         return "factor_beliefs"  # or else the mean comes from samples
-    return "beliefs" if outputs & {*BY_STATE, *FROM_SAMPLES, "log_weight_mean"} else "log_z"
+    return "beliefs" if outputs & {*BY_STATE, *FROM_SAMPLES, *ABOUT_TARGET, "log_weight_mean"} else "log_z"
 
 
 def checked_outputs(outputs: Any) -> set[str]:

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from cumulant.errors import BoundsCrossed
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Floats, Ints, Longs
+from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs
 
 Tables = NDArray[np.float64] | list[NDArray[np.float64]]
+_ROUNDING = 1e-15  # nats: what independent variables seem to share
 
 
 def optional() -> Any:
@@ -48,6 +49,14 @@ def factor_tables(graph: Graph, entries: Floats) -> Tables:
         for factor, table in zip(factors.tolist(), block, strict=True):
             tables[factor] = table
     return tables
+
+
+def mutual_information(chances: FloatRows, marginals: NDArray, start: Longs) -> FloatRows:
+    """I(X; T) by case and X, from p(t) by case and t, and p(x | t) by case, t and state. X's states are at `start`."""
+    joint = chances[:, :, None] * marginals
+    ratios = np.divide(marginals, joint.sum(axis=1, keepdims=True), out=np.ones(joint.shape), where=joint > 0)
+    values = np.add.reduceat((joint * np.log(ratios)).sum(axis=1), start[:-1], axis=1)
+    return np.where(values > _ROUNDING, values, 0.0)
 
 
 def as_dict(value: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from cumulant.errors import InvalidRequest, ZeroProbability
 from cumulant.model.evidence import by_variable, log_likelihoods
 from cumulant.model.fields import is_sequence, shown
+from cumulant.model.interventions import intervened
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import clock
 from cumulant.solving.budget import Budget, Control
@@ -68,6 +69,7 @@ def _explained(model: Model, fields: dict[str, Any], spent: float) -> ZeroProbab
     seconds = min(max(budget.seconds - control.spent - spent, 1e-6), conflicts.SECONDS)
     driver = Driver(Budget(seconds, budget.memory_mb), Control(1, control.cancelled))
     evidence = log_likelihoods(model, fields.get("evidence"), fields.get("likelihoods"))
+    model = intervened(model, fields.get("interventions"))
     return conflicts.explained(model, model.graph, evidence, driver)
 
 

@@ -24,6 +24,11 @@ AS_NUMBERS, AS_DOCUMENT = {"write": document.spelled}, {"write": document.to_dic
 
 
 def family_of(model: Model, driver: Driver, path: str = "model") -> Family:
+    make_room(model, driver, path)
+    return Family.of(model, condition(model.graph, keep_idle=True, memory=driver.allowance().memory))
+
+
+def make_room(model: Model, driver: Driver, path: str = "model") -> None:
     """Refuses a family that is too large, and keeps back the time to write its parameters."""
     count, allowance = slots.statistic_count(model), driver.allowance()
     if count > MAX_ANSWER_NUMBERS:
@@ -31,7 +36,6 @@ def family_of(model: Model, driver: Driver, path: str = "model") -> Family:
     allowance.require(statistics.BYTES_PER_SLOT * slots.count(model.graph), f"listing the statistics of the {path}")
     named = model.graph.factor_count * (model.kind not in ("ising", "pairwise"))
     driver.reserve = min(3 * count * costs.WRITTEN_NUMBER + named * costs.PYTHON_ITEM, driver.budget.seconds / 2)
-    return Family.of(model, condition(model.graph, keep_idle=True, memory=allowance.memory))
 
 
 def log_z_of(model: Model, driver: Driver, share: float = 1.0) -> Bracket:

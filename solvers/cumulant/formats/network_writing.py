@@ -1,0 +1,122 @@
+"""A Bayesian network as BIF, XMLBIF, Hugin or XDSL, in the layouts that pyAgrum and pgmpy both read."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+from xml.sax.saxutils import escape, quoteattr
+
+import orjson
+
+from cumulant.errors import InvalidRequest, TooLarge
+from cumulant.formats import renaming
+from cumulant.formats.text import MAX_IMPLIED_ENTRIES
+from cumulant.model import networks
+from cumulant.model.model import Model
+
+_KEYWORDS = "network|variable|probability|property|type|discrete|default|table|net|node|potential|states|data|label"
+_IDENTIFIER = re.compile(rf"(?!(?:{_KEYWORDS})\Z)[A-Za-z_]\w*", re.ASCII)
+_BIF_STATE = re.compile(rf"(?!(?:{_KEYWORDS})\Z|\d+[eE]\d)(?:[A-Za-z_][\w.]*|\w+|-\d+)", re.ASCII)
+_HUGIN_STATE = re.compile(r'(?:(?![",;%(){}\\])[!-~])+')
+_XML_WORD = re.compile(r"[^\s\x00-\x1f\ud800-\udfff\ufffe\uffff]+")
+_XML_TEXT = re.compile(rf"{_XML_WORD.pattern}(?: {_XML_WORD.pattern})*")
+_XML_HEAD = '<?xml version="1.0" encoding="UTF-8"?>'
+
+
+class _Node(NamedTuple):
+    name: str
+    states: list[str]
+    parents: list[int]
+    rows: list[str]  # of numbers between blanks, with the last parent fastest
+
+
+class _Network(NamedTuple):
+    nodes: list[_Node]  # by variable
+    tables: list[_Node]  # by factor
+    comments: list[str]
+
+    def parents(self, node: _Node) -> list[str]:
+        return [self.nodes[parent].name for parent in node.parents]
+
+
+def bif(model: Model) -> bytes:
+    network = _prepared(model, "bif", _IDENTIFIER, _BIF_STATE)
+    lines = [*(f"// {comment}" for comment in network.comments), "network unknown {", "}"]
+    for name, states, _, _ in network.nodes:
+        lines += [f"variable {name} {{", f"  type discrete [ {len(states)} ] {{ {', '.join(states)} }};", "}"]
+    for node in network.tables:
+        lines.append(f"probability ( {node.name}{' | ' * bool(node.parents)}{', '.join(network.parents(node))} ) {{")
+        conditions = itertools.product(*(network.nodes[parent].states for parent in node.parents))
+        for states, row in zip(conditions, node.rows, strict=True):
+            lines.append(f"  {'(' + ', '.join(states) + ')' if states else 'table'} {row.replace(' ', ', ')};")
+        lines.append("}")
+    return _text(lines)
+
+
+def net(model: Model) -> bytes:
+    network = _prepared(model, "net", _IDENTIFIER, _HUGIN_STATE)
+    lines = [*(f"% {comment}" for comment in network.comments), "net", "{", "}"]
+    for name, states, _, _ in network.nodes:
+        lines += [f"node {name}", "{", '  states = ("{}");'.format('" "'.join(states)), "}"]
+    for node in network.tables:
+        nested = [f"({row})" for row in node.rows]
+        for count in (len(network.nodes[parent].states) for parent in reversed(node.parents)):
+            nested = ["({})".format("\n    ".join(nested[k : k + count])) for k in range(0, len(nested), count)]
+        lines += [
+            f"potential ({' '.join([node.name, '|', *network.parents(node)])})",
+            "{",
+            f"  data = {nested[0]};",
+            "}",
+        ]
+    return _text(lines)
+
+
+def xmlbif(model: Model) -> bytes:
+    network = _prepared(model, "xmlbif", _XML_TEXT, _XML_TEXT)
+    lines = [_XML_HEAD, *(f"<!-- {comment} -->" for comment in network.comments)]
+    lines += ['<BIF VERSION="0.3">', "<NETWORK>", "<NAME>unknown</NAME>"]
+    for name, states, _, _ in network.nodes:
+        lines += ['<VARIABLE TYPE="nature">', *_elements("NAME", [name]), *_elements("OUTCOME", states), "</VARIABLE>"]
+    for node in network.tables:
+        lines += ["<DEFINITION>", *_elements("FOR", [node.name]), *_elements("GIVEN", network.parents(node))]
+        lines += [*_elements("TABLE", [" ".join(node.rows)]), "</DEFINITION>"]
+    return _text([*lines, "</NETWORK>", "</BIF>"])
+
+
+def xdsl(model: Model) -> bytes:
+    """The format needs each node after its parents."""
+    network = _prepared(model, "xdsl", _XML_WORD, _XML_TEXT)
+    lines = [_XML_HEAD, *(f"<!-- {comment} -->" for comment in network.comments)]
+    lines += ['<smile version="1.0" id="unknown">', "<nodes>"]
+    is_ordered = all(parent < variable for variable, node in enumerate(network.nodes) for parent in node.parents)
+    for node in network.nodes if is_ordered else [network.tables[f] for f in networks.parents_first(model.graph)]:
+        lines += [f"<cpt id={quoteattr(node.name)}>", *(f"  <state id={quoteattr(state)} />" for state in node.states)]
+        lines += _elements("parents", [" ".join(network.parents(node))] * bool(node.parents))
+        lines += [*_elements("probabilities", [" ".join(node.rows)]), "</cpt>"]
+    return _text([*lines, "</nodes>", "</smile>"])
+
+
+def _prepared(model: Model, format: str, variable_rule: re.Pattern[str], state_rule: re.Pattern[str]) -> _Network:
+    if model.kind != "bayesian_network":
+        raise InvalidRequest(f"format: {format} holds a bayesian_network, and this model is of the kind {model.kind}.")
+    graph, names = model.graph, model.names
+    if (count := graph.entry_start[-1]) > MAX_IMPLIED_ENTRIES:
+        raise TooLarge(f"format: as {format} the model has {count:,} numbers, over {MAX_IMPLIED_ENTRIES:,}. Use json.")
+    labels = renaming.stand_ins(list(map(names.variable, range(graph.variable_count))), variable_rule, "v")
+    tables, comments = [], []
+    for factor in range(graph.factor_count):
+        *parents, child = graph.scope(factor).tolist()
+        states = renaming.stand_ins(names.states_of(child), state_rule, "s")
+        if (written := [labels[child], *states]) != (true := [names.variable(child), *names.states_of(child)]):
+            comments.append(renaming.comment(written, true))
+        rows = orjson.dumps(networks.table(model, factor).reshape(-1, len(states)), option=orjson.OPT_SERIALIZE_NUMPY)
+        tables.append(_Node(labels[child], states, parents, rows[2:-2].decode().replace(",", " ").split("] [")))
+    return _Network([tables[factor] for factor in networks.children(graph).argsort()], tables, comments)
+
+
+def _elements(tag: str, texts: Iterable[str]) -> list[str]:
+    return [f"  <{tag}>{escape(text)}</{tag}>" for text in texts]
+
+
+def _text(lines: list[str]) -> bytes:
+    return "\n".join([*lines, ""]).encode()

@@ -1,0 +1,1 @@
+"""Parameters from rows of data that may have gaps: counting, EM and the marginal likelihood."""

@@ -1,0 +1,1 @@
+"""The data of a fit, and a fit for each sort of model and data."""
