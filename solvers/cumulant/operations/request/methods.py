@@ -54,6 +54,11 @@ METHODS = {
         "Importance sampling: an estimate with a confidence interval.",
         (*_ITERATIVE, "confidence", "i_bound"),
     ),
+    "monte_carlo": Entry(
+        "sampling.solver",
+        "Sequential Monte Carlo: an estimate and beliefs, with measured errors.",
+        ("max_iterations", "tolerance", "seed"),
+    ),
 }
 
 # The least and greatest value of each whole-number option.

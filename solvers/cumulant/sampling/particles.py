@@ -1,0 +1,149 @@
+"""A population of joint states, and resampling it."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulant.numerics import wide
+from cumulant.numerics.kernels import Floats, Ints, Longs, Out, SingleBlocks, Singles, strict_bare_kernel, u
+from cumulant.numerics.wide import WIDTH
+from cumulant.solving.pausing import Pausing
+
+STEP_SECONDS = 0.01  # of work between pauses
+_RESAMPLE_BELOW = 0.6  # of the particles still effective: more often copies more, less often wastes work on light ones
+_SURVIVORS_A_FAMILY = 8  # that are worth measuring: more are mostly copies
+_COPIES_A_STEP = 2_000_000
+MOST_BYTES = 2**28  # for one run's particles
+_MOST_AUDITED = 8  # blocks
+_DEAD = -1e20
+
+
+class Population(NamedTuple):
+    """Equally weighted states, as [block, variable, lane], and an unbiased estimate of Z."""
+
+    x: SingleBlocks
+    log_z: float
+    concentration: float = 1.0  # Σ share² over the first particles' families: one over their effective number
+    particles: int = WIDTH  # that the run began with
+    work: float = 0.0  # nominal seconds
+
+
+class Pen:
+    """One worker's memory for particles. It is used again, as fresh pages cost as much as drawing into them."""
+
+    def __init__(self, size: int, memory: float) -> None:
+        self._size, self._buffers = size, [wide.empty(0), wide.empty(0)]
+        self.most_blocks = max(int(memory / (WIDTH * (10 * size + 400))), 1)
+
+    def blocks(self, count: int, which: int = 0) -> SingleBlocks:
+        if len(self._buffers[which]) < count * self._size * WIDTH:
+            self._buffers[which] = wide.empty(max(min(4 * count, self.most_blocks), count) * self._size)
+        return self._buffers[which][: count * self._size * WIDTH].reshape(count, self._size, WIDTH)
+
+
+class Path(Protocol):
+    """A sequence of distributions from one that is easy to draw to the graph's."""
+
+    name: str
+    least_work: float  # of a run, in nominal seconds
+
+    def run(self, work: float, random: np.random.Generator, pen: Pen) -> Pausing[Population]: ...
+
+    def learn(self) -> None:
+        """From the runs since the last call, none of which is still going."""
+
+    def surprise(self, x: SingleBlocks) -> Pausing[Floats]:
+        """log w(x) − log q(x) up to a constant, where q is the first distribution."""
+
+
+class Weights:
+    """The bookkeeping of sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006).
+
+    The spread of the families, each descended from one first particle, shows the run's own variance (Chan and Lai,
+    2013).
+    """
+
+    def __init__(self, count: int, log_z: float) -> None:
+        self.logs, self._log_z, self._family = np.zeros(count), log_z, np.arange(count)
+
+    @property
+    def is_extinct(self) -> bool:
+        return not self.logs.max() > _DEAD
+
+    def resample(self, random: np.random.Generator) -> Longs | None:
+        """Each particle's parent, if the weights have grown uneven. A survivor keeps its place."""
+        if self.is_extinct:
+            return None
+        shares, log_mean = self._shares()
+        if _RESAMPLE_BELOW * len(shares) * (shares @ shares) < 1:
+            return None
+        children, parents = _children(shares, len(shares), random), np.arange(len(shares))
+        parents[children == 0] = np.repeat(parents, np.maximum(children - 1, 0))
+        self.logs, self._log_z, self._family = np.zeros(len(shares)), self._log_z + log_mean, self._family[parents]
+        return parents
+
+    def finish(
+        self, random: np.random.Generator, pen: Pen, work: float, keeps_all: bool = False
+    ) -> tuple[Longs, Population]:
+        """The particles that survive, in random order, and a population for them to be copied to."""
+        count = len(self.logs)
+        if self.is_extinct:
+            return np.empty(0, np.int64), Population(pen.blocks(0), -math.inf, 1.0, count, work)
+        shares, log_mean = self._shares()
+        families = np.bincount(self._family, shares)
+        concentration = float(families @ families)
+        if keeps_all and (is_living := self.logs > _DEAD).any():
+            shares, concentration = is_living / is_living.sum(), 1.0
+        blocks = min(count // WIDTH, math.ceil(_SURVIVORS_A_FAMILY / concentration / WIDTH))
+        survivors = random.permutation(np.repeat(np.arange(count), _children(shares, blocks * WIDTH, random)))
+        return survivors, Population(pen.blocks(blocks, 1), self._log_z + log_mean, concentration, count, work)
+
+    def _shares(self) -> tuple[Floats, float]:
+        top = float(self.logs.max())
+        weights = np.exp(self.logs - top)
+        total = float(weights.sum())
+        return weights / total, top + math.log(total / len(weights))
+
+
+def _children(shares: Floats, count: int, random: np.random.Generator) -> Longs:
+    """Systematic resampling."""
+    running = np.cumsum(shares)
+    children = np.minimum(running * (count / running[-1]) + random.uniform(1e-9, 1), count).astype(np.int64)
+    children[1:] -= children[:-1].copy()
+    return children
+
+
+def copy(x: SingleBlocks, variables: Ints, parents: Longs, into: SingleBlocks) -> Pausing[None]:
+    """Give each particle of `into` its parent's states of these variables."""
+    children = np.flatnonzero(parents != np.arange(len(parents))) if into is x else np.arange(len(parents))
+    sources, targets = (own // WIDTH * (x.shape[1] * WIDTH) + own % WIDTH for own in (parents[children], children))
+    reach = max(_COPIES_A_STEP // max(len(children), 1), WIDTH)
+    for first in range(0, len(variables), reach):
+        if first:
+            yield
+        _copy(x.ravel(), variables[first : first + reach], sources, targets, into.ravel())
+
+
+@strict_bare_kernel
+def _copy(x: Singles, variables: Ints, sources: Longs, targets: Longs, into: Out[Singles]) -> None:
+    for first in range(0, len(variables), 8):  # few enough that a block's rows stay in the cache
+        for k in range(len(sources)):
+            for position in range(first, min(first + 8, len(variables))):
+                row = variables[u(position)] * WIDTH
+                into[u(targets[k] + row)] = x[u(sources[k] + row)]
+
+
+def audited(blocks: int) -> int:
+    """How many of a population's blocks are shown to the other paths."""
+    return min(1 + blocks // 8, _MOST_AUDITED)
+
+
+def as_rows(x: SingleBlocks, kind: np.dtype) -> NDArray:
+    return x.astype(kind).transpose(0, 2, 1).reshape(len(x) * WIDTH, x.shape[1])
+
+
+def counter(random: np.random.Generator) -> int:
+    """Where a kernel's random numbers start."""
+    return int(random.integers(2**62))

@@ -1,0 +1,82 @@
+"""The method `monte_carlo`: log Z, beliefs and weighted states, each with a measured error."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from cumulant.model.graph import Beliefs, Graph
+from cumulant.numerics import ragged
+from cumulant.numerics.kernels import Floats
+from cumulant.sampling.arms import Verdict
+from cumulant.sampling.engine import Engine
+from cumulant.solving.pausing import as_steps
+from cumulant.solving.steps import Step, Steps, Task
+from cumulant.solving.uncertainty import Moments, Samples
+
+METHOD = "monte_carlo"
+_SINGLE_ROUNDING = 2.0**-23
+
+
+def solve(task: Task) -> Steps:
+    """An iteration is a round of runs. It has converged once every error is within the tolerance."""
+    graph, options = task.graph, task.options
+    if not graph.variable_count:
+        yield _decided(graph)
+        return
+    engine, rounds = Engine(task, task.allowance.threads), 0
+    yield from as_steps(engine.build(), METHOD)
+    while rounds != options.max_iterations:
+        yield from as_steps(engine.advance(), METHOD)
+        rounds += 1
+        yield (step := report(engine, task, rounds))
+        if step.converged:
+            return
+
+
+def report(engine: Engine, task: Task, rounds: int) -> Step:
+    if not engine.verdicts:
+        return Step(METHOD)
+    graph = engine.graph
+    best = min(engine.verdicts, key=lambda each: (each.error, -each.summary.log_z))
+    surest = min(engine.verdicts, key=lambda each: (each.belief_error, each is not best))
+    # Each term that a likely state takes is rounded once.
+    depth = abs(best.summary.log_z - graph.constant) + float(np.abs(graph.weights[graph.weights < 0]).sum())
+    rounding = _SINGLE_ROUNDING * (depth + graph.variable_count + graph.factor_count)
+    error, belief_error = best.error + rounding, surest.belief_error + 4 * rounding / graph.variable_count
+    residual = max(error, belief_error * (task.wants != "log_z")) if belief_error < math.inf else error
+    is_known = belief_error < 1
+    return Step(
+        METHOD,
+        estimate=best.summary.log_z,
+        error=error if error < math.inf else None,
+        beliefs=lambda: _as_beliefs(task, surest.summary.slots(copies=False)[0]),
+        belief_error=belief_error if is_known else None,
+        perturbed=partial(_perturbed, task, surest, belief_error) if is_known else None,
+        samples=surest.summary.samples,
+        extras={"log_weight": surest.summary.moments(is_known)},
+        iterations=rounds,
+        residual=residual,
+        converged=is_known and residual <= (task.options.tolerance or 0.0),
+    )
+
+
+def _as_beliefs(task: Task, slots: Floats) -> Beliefs:
+    graph, (variables, factors) = task.graph, np.split(slots.astype(np.float64), [len(task.graph.unary)])
+    tables = ragged.normalise(factors, graph.entry_start) if task.wants == "factor_beliefs" else None
+    return Beliefs(ragged.normalise(variables, graph.state_start), tables)
+
+
+def _perturbed(task: Task, verdict: Verdict, error: float) -> Iterator[Beliefs]:
+    widening = error / max(verdict.summary.belief_spread, 1e-4 * error, 1e-30)
+    return (_as_beliefs(task, own) for own in verdict.summary.slots(widening=widening)[1:])
+
+
+def _decided(graph: Graph) -> Step:
+    beliefs = Beliefs(np.empty(0), np.empty(0))
+    samples = Samples(np.empty((2, 0), np.int32), np.full(2, 0.5), np.arange(2, dtype=np.int32))
+    return Step(
+        METHOD, estimate=graph.constant, error=0.0, beliefs=lambda: beliefs, belief_error=0.0, converged=True,
+        perturbed=lambda: [beliefs], samples=lambda: samples, extras={"log_weight": Moments(graph.constant, 0, 0, 0)},
+    )  # fmt: skip

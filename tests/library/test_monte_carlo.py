@@ -1,0 +1,68 @@
+"""The Monte Carlo engine against enumeration. Its runs depend on the seed alone, and not on the clock."""
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+
+from cumulant.methods.mini_bucket.growth import USUAL
+from cumulant.sampling import guides, particles, solver, terms
+from cumulant.sampling.moves import SpinMoves, TableMoves, are_spins
+from cumulant.sampling.sequential import Sequential
+from cumulant.sampling.tempering import Tempering
+from cumulant.solving.options import Options
+from cumulant.solving.pausing import finish
+from cumulant.solving.steps import Allowance, Task
+from tests.enumeration import Truth, seeds, solver_graph
+
+
+def last_step(graph, rounds, wants="beliefs", seed=0, threads=1):
+    task = Task(graph, Options(max_iterations=rounds, seed=seed), Allowance(threads=threads), wants)
+    return list(solver.solve(task))[-1]
+
+
+def make_path(kind, graph, random):
+    graph = terms.levelled(graph)
+    if kind in ("uniform", "fitted"):
+        moves = (SpinMoves if are_spins(graph) else TableMoves)(graph)
+        finish(moves.build())
+        path = Tempering(kind, moves)
+        if kind == "fitted":
+            path.start_from(random.uniform(0.2, 1, len(graph.unary)))
+        return path
+    if kind == "propagation":
+        order = random.permutation(graph.variable_count).astype(np.int32)
+        guide = finish(guides.from_propagation(graph, order, 1e8))
+    else:
+        guide, order = finish(guides.MiniBuckets(graph, 1e8).guide(USUAL, 1.0))
+    return Sequential(kind, finish(terms.by_last_variable(guide, order)), guide.constant)
+
+
+@pytest.mark.parametrize("kind", ["uniform", "fitted", "propagation", "buckets"])
+@settings(max_examples=20, derandomize=True, phases=[Phase.generate])
+@given(seeds)
+def test_each_path_gives_z_and_the_distribution(kind, seed):
+    graph, random = solver_graph(seed, variables=6, strength=1.5), np.random.default_rng(seed)
+    if not graph.factor_count or not (truth := Truth(graph)).possible:
+        return
+    path, pen = make_path(kind, graph, random), particles.Pen(graph.variable_count, 1e8)
+    for _ in range(3):
+        population = finish(path.run(0.004, random, pen))
+        path.learn()
+    noise = 5 * population.concentration**0.5
+    assert population.log_z == pytest.approx(float(truth.log_z), abs=noise) and noise < 0.5
+    rows = particles.as_rows(population.x, np.int32)
+    frequencies = np.bincount(np.ravel_multi_index(rows.T, graph.states), minlength=len(truth.p)) / len(rows)
+    assert (np.abs(frequencies - truth.p) <= 2 * noise * np.sqrt(truth.p) + 3 * (truth.p > 0) / len(rows)).all()
+
+
+@pytest.mark.parametrize("wants", ["beliefs", "factor_beliefs"])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_answers_are_within_their_errors(wants, seed):
+    graph = solver_graph(seed, variables=6, strength=2)
+    if not (truth := Truth(graph)).possible:
+        return
+    step = last_step(graph, 14, wants, seed, threads=2)
+    assert abs(step.estimate - float(truth.log_z)) <= 2 * step.error < 0.5
+    assert np.abs(step.beliefs().variables - truth.marginals).max(initial=0) <= 2 * step.belief_error < 0.2
+    if wants == "factor_beliefs":
+        assert np.allclose(step.beliefs().factors, truth.factor_marginals, atol=0.03)
