@@ -42,7 +42,7 @@ def test_an_output_that_cannot_fit_is_refused_before_the_solve(output):
 
 
 def test_an_answer_that_cannot_be_written_in_time_is_refused():
-    with pytest.raises(cumulant.BudgetTooSmall, match=r"^budget\.seconds: these outputs"):
+    with pytest.raises(cumulant.BudgetTooSmall, match=r"^budget\.seconds: giving these outputs"):
         cumulant.infer(cumulant.from_dict(many_states()), outputs=["factor_beliefs"], budget={"seconds": 1})
 
 

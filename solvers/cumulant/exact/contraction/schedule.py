@@ -88,6 +88,8 @@ def make_schedule(tree: Tree, wants: Wants, memory: float = math.inf) -> Schedul
     if wants == "log_z" or 8 * schedule.entries <= memory or not len(tree.left):
         return schedule
     sizes = tree.sizes[tree.one + 1 :]
+    if sizes.max() <= _SMALL:  # none would give up its place
+        return schedule
     inner_sizes = np.where(np.arange(len(tree.sizes)) > tree.one, tree.sizes, 0.0)
     waiting = np.cumsum(sizes - inner_sizes[tree.left] - inner_sizes[tree.right])
     # Checkpoints of size s, one for every stretch of √(s · total), take the least room (Griewank, 1992).

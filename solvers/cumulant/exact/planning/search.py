@@ -115,6 +115,7 @@ def start(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
         if plan is not None:
             yield from pause_if_large(graph)
             record.offer_plan(plan, goal)
+            yield from pause_if_large(graph)
         elif goal.patient():
             record.rounds = 1
 
@@ -157,6 +158,7 @@ def fit(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction]:
     whole, best, least = None, None, math.inf
     while True:
         option = contraction_of(graph, tree, sliced, goal, record.width)
+        yield from pause_if_large(graph)
         schedule, room = option.schedule, _room(tree, option.extra_memory, goal)
         whole, cost = whole or option, schedule.cost(goal.threads, LINEAR if goal.matrices else LOG_MAX, option.slices)
         size = tree.sizes[tree.one :].max()

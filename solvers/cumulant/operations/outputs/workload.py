@@ -1,8 +1,8 @@
 """The time and memory that outputs take once the solver has stopped, set aside before it starts."""
 
-from cumulant.errors import BudgetTooSmall
 from cumulant.model import slots
 from cumulant.operations.outputs.asked import Asked
+from cumulant.operations.request.side_questions import require_time
 from cumulant.solving import costs
 from cumulant.solving.driver import Driver
 
@@ -11,7 +11,6 @@ _SECONDS = {"certificate": 6 * costs.NUMPY_ENTRY, "means": costs.GATHERED_ENTRY,
 _BELIEF_BYTES = 16  # the factors' beliefs on the solver's graph, and on the model's
 _WRITTEN_BYTES = 24  # a number as text
 _COVARIANCE_BYTES = 32
-_GRACE = 0.25  # seconds, by which an answer may be expected to be late and still be attempted
 _MOST_RESERVED = 0.75  # of the time
 
 
@@ -20,9 +19,7 @@ def set_time_aside(asked: Asked, driver: Driver) -> None:
     each = {output: _SECONDS[output] * slots.count(asked.model.graph) for output in by_slot}
     driver.reserve = min(asked.writing_seconds + sum(each.values()), _MOST_RESERVED * driver.budget.seconds)
     each.pop("certificate", None)  # there may be none
-    if (needed := asked.writing_seconds + sum(each.values())) > driver.budget.seconds + _GRACE:
-        detail = f"budget.seconds: these outputs alone take about {needed:.2g} s. Raise the budget, or ask for less."
-        raise BudgetTooSmall(detail, seconds=needed)
+    require_time(asked.writing_seconds + sum(each.values()), driver, "giving these outputs")
 
 
 def set_memory_aside(asked: Asked, driver: Driver) -> None:

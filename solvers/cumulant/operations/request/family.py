@@ -14,7 +14,7 @@ from cumulant.numerics import rounding
 from cumulant.numerics.kernels import Floats
 from cumulant.operations.request.methods import Method
 from cumulant.operations.request.question import solve_question
-from cumulant.operations.request.side_questions import has_time, side_driver
+from cumulant.operations.request.side_questions import has_time, require_time, side_driver
 from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.driver import Driver
@@ -25,6 +25,11 @@ AS_NUMBERS, AS_DOCUMENT = {"write": document.spelled}, {"write": document.to_dic
 
 def family_of(model: Model, driver: Driver, path: str = "model") -> Family:
     make_room(model, driver, path)
+    graph = model.graph
+    needed = 2 * costs.NUMPY_ENTRY * slots.count(graph) + 3 * costs.SORTED_ITEM * (
+        graph.variable_count + graph.factor_count
+    )
+    require_time(needed, driver, f"setting up the statistics of the {path}")
     return Family.of(model, condition(model.graph, keep_idle=True, memory=driver.allowance().memory))
 
 

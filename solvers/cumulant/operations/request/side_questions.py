@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cumulant.errors import BudgetTooSmall
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Floats
 from cumulant.solving import costs
@@ -13,6 +14,7 @@ from cumulant.solving.budget import Budget, Control
 from cumulant.solving.driver import Driver
 
 _MOMENT = 0.05  # seconds
+_GRACE = 0.25  # seconds: an answer that is this late is still better than a refusal
 
 
 def setup_seconds(graph: Graph) -> float:
@@ -23,6 +25,13 @@ def setup_seconds(graph: Graph) -> float:
 def has_time(driver: Driver, graph: Graph, *, once: bool = False) -> bool:
     """Whether another question to the graph can be begun. One that is asked only `once` may end a moment late."""
     return driver.seconds_left() + once * _MOMENT > setup_seconds(graph) and not driver.control.cancelled()
+
+
+def require_time(seconds: float, driver: Driver, purpose: str) -> None:
+    """Call before work that cannot pause."""
+    if seconds > driver.budget.seconds + _GRACE:
+        detail = f"budget.seconds: {purpose} takes about {seconds:.2g} s. Raise the budget."
+        raise BudgetTooSmall(detail, seconds=seconds)
 
 
 def side_driver(driver: Driver, share: float = 1.0, gap: float = 0.0, memory: float = 1.0) -> Driver:
