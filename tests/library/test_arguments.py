@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -101,6 +102,7 @@ def test_a_table_of_zeros_is_named(name):
     with pytest.raises(ZeroProbability, match=r"^factors\[0\]: the table of 'tide'") as raised:
         getattr(cumulant, name)(cumulant.load(FILES / "zero_table.bif"))
     assert "evidence" not in raised.value.detail and raised.value.extra["factor"] == 0
+    assert vars(pickle.loads(pickle.dumps(raised.value))) == vars(raised.value)
 
 
 def test_a_conflict_is_named_in_words_and_in_a_field():

@@ -3,7 +3,7 @@
 import atexit
 import gc
 import sys
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -42,7 +42,7 @@ def _root(
 
 
 for _command in (*map(with_session, questions.COMMANDS), *files.COMMANDS, *serving.COMMANDS):
-    app.command()(reporting_errors(with_groups(_command)))
+    app.command()(reporting_errors(with_groups(cast(Any, _command))))
 
 
 def main() -> None:

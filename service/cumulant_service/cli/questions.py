@@ -1,6 +1,7 @@
 """A command for each operation."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -231,4 +232,4 @@ def _show_with_model(session: Session, answer: dict[str, Any], target: Path | No
         files.save(model, target)
 
 
-COMMANDS = (infer, batch, plan, map, sample, conjugate, project, fit)
+COMMANDS: tuple[Callable[..., None], ...] = (infer, batch, plan, map, sample, conjugate, project, fit)

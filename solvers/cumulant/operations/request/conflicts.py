@@ -6,7 +6,8 @@ conflict. Corrections are collected until that set is itself a conflict, or no s
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from cumulant.model.model import Model
 from cumulant.model.names import Names
 from cumulant.model.typed_graph import TypedGraph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bools, Floats
+from cumulant.numerics.kernels import Bools, Floats, Ints
 from cumulant.operations.request.side_questions import has_time
 from cumulant.solving.driver import Driver
+from cumulant.solving.pausing import finish, while_patient
 from cumulant.structure import feasible
 
 SECONDS = 2.0  # the most that an explanation takes: a smaller conflict, against a quick error
+_RELUCTANCE = -1000.0  # the log-likelihood of breaking an observation that need not hold, so that few are broken
 _NAMED = 12  # observations in the sentence. `conflict` has them all.
 
 
@@ -79,16 +82,18 @@ class _Search:
         self._graph, self._driver = graph, driver
         self._states = np.flatnonzero(ruled_out)
         self._variables = np.searchsorted(graph.state_start, self._states, "right") - 1
+        self._corrections: list[frozenset[int]] = []
         self.conflict: list[int] = np.unique(self._variables).tolist()
 
     def run(self) -> bool:
-        observed = self.conflict
         if self._is_possible([]):
-            self._needed([], observed)
-        corrections: list[list[int]] = []
-        while (hitting := _smallest_hitting_set(corrections, len(self.conflict) - 1, self._check_time)) is not None:
-            if self._is_possible(hitting):
-                corrections.append(self._left_out(hitting, [v for v in observed if v not in hitting]))
+            self._needed([], self.conflict)
+        size = 0
+        while size < len(self.conflict):
+            if (hitting := _hitting_set(self._corrections, size, self._check_time)) is None:
+                size += 1
+            else:
+                self._is_possible(hitting)
         return True
 
     def _needed(self, kept: list[int], candidates: list[int]) -> list[int]:
@@ -102,27 +107,26 @@ class _Search:
             return of_second
         return self._needed(kept + of_second, first) + of_second
 
-    def _left_out(self, kept: list[int], candidates: list[int]) -> list[int]:
-        """Add to `kept` as many `candidates` as leave it possible, and return the others."""
-        if self._is_possible(kept + candidates):
-            kept += candidates
-            return []
-        half = len(candidates) // 2
-        return self._left_out(kept, candidates[:half]) + self._left_out(kept, candidates[half:]) if half else candidates
-
     def _is_possible(self, observed: list[int]) -> bool:
+        """If so, what the state that shows it breaks of the other observations is a correction."""
         self._check_time()
         evidence, allowance = np.zeros(len(self._graph.unary)), self._driver.allowance()
-        evidence[self._states[np.isin(self._variables, observed)]] = -np.inf
+        evidence[self._states] = np.where(np.isin(self._variables, observed), -np.inf, _RELUCTANCE)
         try:
-            graph = condition(self._graph, evidence, memory=allowance.memory).graph
-            with contextlib.closing(feasible.search(graph, allowance)) as steps:
-                for _ in steps:
-                    self._check_time()
+            conditioned = condition(self._graph, evidence, memory=allowance.memory)
+            state = self._finish(feasible.search(conditioned.graph, allowance))
         except ZeroProbability:
             self._record(observed)
             return False
+        taken = self._graph.state_start[:-1] + conditioned.lift_rows(state[None])[0]
+        self._corrections.append(frozenset(np.flatnonzero(evidence[taken] < 0).tolist()))
         return True
+
+    def _finish(self, search: Generator[Any, None, Ints]) -> Ints:
+        state = finish(while_patient(search, lambda: not self._driver.interruption()))
+        if state is None:
+            raise _OutOfTime
+        return state
 
     def _record(self, conflict: list[int]) -> None:
         self.conflict = min(self.conflict, sorted(conflict), key=len)
@@ -132,15 +136,15 @@ class _Search:
             raise _OutOfTime
 
 
-def _smallest_hitting_set(sets: list[list[int]], most: int, check_time: Callable[[], None]) -> list[int] | None:
-    """The fewest items that include one of each set, or None if that takes more than `most`."""
-    for size in range(most + 1):
-        stack: list[list[int]] = [[]]
-        while stack:
-            check_time()
-            chosen = stack.pop()
-            missed = min((each for each in sets if set(chosen).isdisjoint(each)), key=len, default=None)
-            if missed is None:
-                return chosen
-            stack += [[*chosen, item] for item in missed if len(chosen) < size]
+def _hitting_set(sets: list[frozenset[int]], size: int, check_time: Callable[[], None]) -> list[int] | None:
+    """At most `size` items that include one of each set, if there are any."""
+    if not sets or not size:
+        return None if sets else []
+    if size == 1:
+        return sorted(frozenset.intersection(*sets))[:1] or None
+    shortest = min(sets, key=len)
+    for item in sorted(shortest):
+        check_time()
+        if (rest := _hitting_set([each for each in sets if item not in each], size - 1, check_time)) is not None:
+            return [item, *rest]
     return None
