@@ -11,6 +11,7 @@ _HOMES = {
     "formats": ["export", "load", "read", "summary"],
     "model.builders": ["bayesian_network", "exponential_family", "factor_graph", "from_dict", "ising", "pairwise"],
     "model.conditional_table": ["ConditionalTable"],
+    "model.libraries": ["from_pgmpy", "from_pyagrum"],
     "model.model": ["Model"],
     "model.typed_arrays": ["detector_error_model", "matchings", "noisy_or_network"],
     "operations.batch": ["BatchResult", "infer_batch"],

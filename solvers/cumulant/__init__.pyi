@@ -15,6 +15,8 @@ from cumulant.model.builders import from_dict as from_dict
 from cumulant.model.builders import ising as ising
 from cumulant.model.builders import pairwise as pairwise
 from cumulant.model.conditional_table import ConditionalTable as ConditionalTable
+from cumulant.model.libraries import from_pgmpy as from_pgmpy
+from cumulant.model.libraries import from_pyagrum as from_pyagrum
 from cumulant.model.model import Model as Model
 from cumulant.model.typed_arrays import detector_error_model as detector_error_model
 from cumulant.model.typed_arrays import matchings as matchings

@@ -3,7 +3,9 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
+from cumulant.formats.document import to_dict
 from cumulant.learning import completions
+from cumulant.solving.journal import LocalJournal
 from tests.enumeration import seeds
 from tests.families import random_family, spins
 from tests.networks import Enumerated, random_network
@@ -167,3 +169,57 @@ def test_each_kind_takes_its_own_smoothing():
         cumulant.fit(spins([[0, 1]], [0.0]), data=[{}], pseudo_count=1)
     answer = cumulant.fit(spins([[0, 1]], [0.0]), data=[{"0": "1", "1": "1"}] * 50)
     assert "Give l2 of about 0.02," in answer.diagnostics.warnings[0]
+
+
+def noisy_network(rng):
+    """Five causes, a noisy-OR of four of them, and a noisy-MAX of the rest with a parent of three states."""
+    counts = [2, 2, 2, 2, 3, 2, 3]
+    neutral, effect = [1, 0, 0], lambda: rng.dirichlet([2, 2, 2])
+    factors = [{"scope": [str(v)], "values": rng.dirichlet([9] * counts[v])} for v in range(5)]
+    factors.insert(2, {"type": "noisy_or", "scope": list("01235"), "strengths": rng.uniform(0.2, 0.9, 4), "leak": 0.1})
+    effects = [[effect(), neutral, effect()], [neutral, effect()], [neutral, effect()]]
+    factors.append({"type": "noisy_max", "scope": list("4506"), "effects": effects, "leak": [0.8, 0.15, 0.05]})
+    return cumulant.bayesian_network(variables=[{"states": count} for count in counts], factors=factors)
+
+
+@pytest.mark.parametrize(("engine", "largest", "missing"), [("circuit", 128, 0), ("circuit", 8, 0.2), ("ground", 8, 0)])
+def test_noisy_factors_are_learned_as_they_are(engine, largest, missing, monkeypatch):
+    use(engine, monkeypatch)
+    monkeypatch.setattr("cumulant.learning.noisy._LARGEST_TABLE", largest)
+    rng = np.random.default_rng(1)
+    truth, start = noisy_network(rng), noisy_network(rng)
+    rows = cumulant.sample(truth, count=600).samples
+    rows[rng.random(rows.shape) < missing] = -1
+    answer = cumulant.fit(start, data=table(truth, rows), budget={"seconds": 100})
+    document, states = to_dict(answer.model), np.indices(truth.graph.states).reshape(7, -1).T
+    seen = agreeing(states, rows)
+
+    def likelihood(model):
+        return np.log(seen @ np.exp(model.graph.log_weights(states))).mean()
+
+    best, (noisy_or, noisy_max) = likelihood(answer.model), (document["factors"][k] for k in (2, 6))
+    assert answer.log_likelihood.lower <= best <= answer.log_likelihood.upper < best + 1e-9
+    assert best > likelihood(truth) and list(noisy_max["effects"][0][1]) == [1, 0, 0]
+    assert answer.theta[4:9].tolist() == [noisy_or["leak"], *noisy_or["strengths"]]
+    for scale in (0.99, 1.01):
+        for change in ({"leak": scale * noisy_or["leak"]}, {"strengths": np.power(noisy_or["strengths"], scale)}):
+            document["factors"][2] = noisy_or | change
+            assert likelihood(cumulant.from_dict(document)) < best
+
+
+def test_an_intervention_cuts_a_noisy_factor():
+    model = noisy_network(np.random.default_rng(0))
+    for do in ({"5": 1, "3": 0}, {"6": 2, "4": 1}):
+        found, expected = (cumulant.infer(m, interventions=do, evidence={"0": 1}) for m in (model, model.expanded()))
+        assert found.beliefs.array == pytest.approx(expected.beliefs.array)
+        assert found.log_z.estimate == pytest.approx(expected.log_z.estimate)
+
+
+def test_a_job_goes_on_from_its_saved_parameters(monkeypatch):
+    monkeypatch.setattr("cumulant.solving.journal.SAVING_SECONDS", -1)
+    listed, rng, journal = random_network(3, zeros=0), np.random.default_rng(0), LocalJournal()
+    rows = np.where(rng.random((200, 6)) < 0.4, -1, listed.draw(200, rng))
+    fields = {"data": table(listed.model, rows), "control": cumulant.Control(journal=journal)}
+    first, second = (cumulant.fit(listed.model, **fields) for _ in range(2))
+    assert second.diagnostics.runs[0].iterations <= 3 < first.diagnostics.runs[0].iterations
+    assert second.theta == pytest.approx(first.theta, abs=1e-3)

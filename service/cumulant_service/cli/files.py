@@ -34,9 +34,12 @@ def show(
 def convert(
     file: ModelFile,
     target: Annotated[Path, Argument(help="A .json, .uai, .npz, .bif, .xmlbif, .net or .xdsl file, or its .gz.")],
+    to: Annotated[
+        str | None, Option(help="The format to write, such as xdsl-pyagrum. By default, by the name.")
+    ] = None,
 ) -> None:
     """Write a model in another format."""
-    save(file.model, target)
+    save(file.model, target, to)
 
 
 def upload(
@@ -63,12 +66,12 @@ def compile() -> None:
     compile_all()
 
 
-def save(model: "Model", target: Path) -> None:
+def save(model: "Model", target: Path, format: str | None = None) -> None:
     import gzip
 
     from cumulant import formats
 
-    data = formats.export(model, formats.format_of(target))
+    data = formats.export(model, format or formats.format_of(target))
     target.write_bytes(gzip.compress(data, 6) if target.suffix.lower() == ".gz" else data)
 
 

@@ -73,9 +73,12 @@ async def get_model(request: Request, id: str) -> Response:
     summary="A model as a file",
     responses={200: {"content": {exchange.JSON: {}, "text/plain": {"schema": {"type": "string"}}}}},
 )
-async def export_model(request: Request, id: str, format: Literal["json", "uai"] = "json") -> Response:
+async def export_model(
+    request: Request, id: str, format: Literal["json", "uai", "bif", "xmlbif", "net", "xdsl", "xdsl-pyagrum"] = "json"
+) -> Response:
     data = await _from_model(request, id, tasks.export, format)
-    name = {"Content-Disposition": f'attachment; filename="{id}.{format}"'}
+    suffix = format.removesuffix("-pyagrum")
+    name = {"Content-Disposition": f'attachment; filename="{id}.{suffix}"'}
     return respond(data, media_type=exchange.JSON if format == "json" else "text/plain", headers=name)
 
 

@@ -22,18 +22,40 @@ _MODULES = {
     "bif": "bif",
     "xmlbif": "xmlbif",
     "net": "net",
+    "xdsl": "xdsl",
+    "dne": "dne",
     "fg": "fg",
     "npz": "npz",
     "json": "document",
     "cnf": "cnf",
     "dem": "dem",
 }
-_SUFFIXES = {name: name for name in _MODULES} | {"xml": "xmlbif", "bifxml": "xmlbif", "dimacs": "cnf"}
+_SUFFIXES = {name: name for name in _MODULES} | {"xml": "xmlbif", "bifxml": "xmlbif", "dimacs": "cnf", "dnet": "dne"}
 _WRITERS = {"json": "document", "uai": "uai_writing", "npz": "npz"}
+_NETWORK_WRITERS = ("bif", "xmlbif", "net", "xdsl", "xdsl-pyagrum")
+# Formats that are not read, by suffix, with one that their program can save
+_OTHERS = {
+    "dsl": ("GeNIe's old DSL", "xdsl"),
+    "neta": ("Netica's binary NETA", "dne"),
+    "hkb": ("Hugin's binary HKB", "net"),
+    "oobn": ("Hugin's object-oriented OOBN", "net"),
+    "dsc": ("Microsoft's DSC", "bif"),
+    "xbn": ("Microsoft's XBN", "bif"),
+    "o3prm": ("pyAgrum's O3PRM", "bif"),
+    "jgum": ("pyAgrum's JGUM", "bif"),
+    "bgum": ("pyAgrum's BGUM", "bif"),
+    "rds": ("R's RDS", "bif"),
+    "rda": ("R's RDA", "bif"),
+    "pgmx": ("OpenMarkov's ProbModelXML", "xmlbif"),
+    "cmpx": ("AgenaRisk's CMPX", "xdsl"),
+    "xbl": ("BayesiaLab's XBL", "bif"),
+    "wcsp": ("toulbar2's WCSP", "uai"),
+    "pkl": ("Python's pickle", "json"),
+}
 # These settle the order of a UAI file's tables, which `uai` works out from the file.
 _UAI_VARIANTS = {"uai-standard": "standard", "uai-pyagrum": "pyagrum", "uai-pgmpy": "pgmpy"}
 FORMATS = (*_MODULES, *_UAI_VARIANTS)
-EXPORT_FORMATS = tuple(_WRITERS)
+EXPORT_FORMATS = (*_WRITERS, *_NETWORK_WRITERS)
 MAX_UNPACKED_BYTES = 2**30
 _XML_DECLARATION = re.compile(r"\A\ufeff?\s*+<\?xml[^>]*+>")
 
@@ -48,10 +70,17 @@ def read(data: bytes, format: str, encoding: str | None = None) -> Model:
 
 def _reader(format: str) -> Callable[[bytes], Model]:
     if format not in FORMATS:
+        _refuse_other(str(format))
         raise InvalidRequest(f"format: {shown(format)} is not one of {', '.join(FORMATS)}.")
     if format in _UAI_VARIANTS:
         return partial(importlib.import_module("cumulant.formats.uai").read, order=_UAI_VARIANTS[format])
     return importlib.import_module(f"cumulant.formats.{_MODULES[format]}").read
+
+
+def _refuse_other(suffix: str) -> None:
+    if suffix in _OTHERS:
+        name, instead = _OTHERS[suffix]
+        raise InvalidRequest(f"Cumulant does not read {name} files. Save or convert the model to .{instead}.")
 
 
 def as_utf8(data: bytes, encoding: str | None) -> bytes:
@@ -66,10 +95,12 @@ def as_utf8(data: bytes, encoding: str | None) -> bytes:
 
 
 def export(model: Model, format: str) -> bytes:
-    """A file with the same weights. json and npz also keep the kind, the scale and the names."""
-    if format not in _WRITERS:
+    """A file with the same weights. All but uai also keep the kind, the scale and the names."""
+    if format not in EXPORT_FORMATS:
         raise InvalidRequest(f"format: {shown(format)} is not one of {', '.join(EXPORT_FORMATS)}.")
     with without_collections():
+        if format in _NETWORK_WRITERS:
+            return getattr(importlib.import_module("cumulant.formats.network_writing"), format.replace("-", "_"))(model)
         return importlib.import_module(f"cumulant.formats.{_WRITERS[format]}").write(model)
 
 
@@ -78,7 +109,10 @@ def format_of(filename: str | os.PathLike[str]) -> str:
     name = Path(filename).name
     suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix not in _SUFFIXES:
-        raise InvalidRequest(f"The name {shown(name)} does not tell the format. Give `format`: {', '.join(FORMATS)}.")
+        _refuse_other(suffix)
+        raise InvalidRequest(
+            f"The name {shown(name)} does not tell the format. `format` names one of: {', '.join(FORMATS)}."
+        )
     return _SUFFIXES[suffix]
 
 

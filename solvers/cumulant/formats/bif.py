@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cumulant.formats import renaming
 from cumulant.formats.network import Network, States
 from cumulant.formats.text import decode, without_comments
 from cumulant.model.fields import shown
@@ -64,7 +65,7 @@ def read(data: bytes) -> Model:
     row_labels = functools.cache(_row_labels)
     for block in tables:
         _read_table(network, block, row_labels)
-    return network.model()
+    return renaming.restored(network.model(), data)
 
 
 def _span_of_blocks(text: str) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 
+from cumulant.formats import renaming
 from cumulant.formats.network import Network
 from cumulant.formats.text import decode, without_comments
 from cumulant.model.fields import shown
@@ -50,7 +51,7 @@ def read(data: bytes) -> Model:
             network.fail(block.start(), f"expected {expected}, but found {shown(' '.join(words))}.")
     for block in potentials:
         _read_potential(network, block)
-    return network.model()
+    return renaming.restored(network.model(), data)
 
 
 def _attributes(network: Network, block: re.Match[str]) -> dict[str, re.Match[str]]:

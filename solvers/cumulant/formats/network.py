@@ -127,6 +127,14 @@ class Network:
             self.fail(place, f"the file implies more than {MAX_IMPLIED_ENTRIES:,} table entries.", TooLarge)
         return np.full((math.prod(shape[:-1]), shape[-1]), row)
 
+    def function_table(self, place: Any, child: str, shape: Sequence[int], results: Sequence[int]) -> Floats:
+        """The table of a child that is sure to have these states, one for each row."""
+        if len(results) != (count := math.prod(shape[:-1])):
+            self.fail(place, f"expected {count:,} resulting states for {shown(child)}, but found {len(results):,}.")
+        table = self.filled(place, shape, 0.0)
+        table[np.arange(count), results] = 1.0
+        return table
+
     def add_table(self, values: Floats) -> None:
         self._tables.append(values.ravel())
 

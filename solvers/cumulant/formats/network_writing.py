@@ -1,4 +1,4 @@
-"""A Bayesian network as BIF, XMLBIF, Hugin or XDSL, in the layouts that pyAgrum and pgmpy both read."""
+"""A Bayesian network as BIF, XMLBIF, Hugin or XDSL, in layouts that pyAgrum and pgmpy read."""
 
 import itertools
 import re
@@ -20,6 +20,7 @@ _BIF_STATE = re.compile(rf"(?!(?:{_KEYWORDS})\Z|\d+[eE]\d)(?:[A-Za-z_][\w.]*|\w+
 _HUGIN_STATE = re.compile(r'(?:(?![",;%(){}\\])[!-~])+')
 _XML_WORD = re.compile(r"[^\s\x00-\x1f\ud800-\udfff\ufffe\uffff]+")
 _XML_TEXT = re.compile(rf"{_XML_WORD.pattern}(?: {_XML_WORD.pattern})*")
+_GENIE_STYLE = '  <interior color="ffffff" /><outline color="000000" /><font color="000000" name="Arial" size="8" />'
 _XML_HEAD = '<?xml version="1.0" encoding="UTF-8"?>'
 
 
@@ -83,7 +84,12 @@ def xmlbif(model: Model) -> bytes:
     return _text([*lines, "</NETWORK>", "</BIF>"])
 
 
-def xdsl(model: Model) -> bytes:
+def xdsl_pyagrum(model: Model) -> bytes:
+    """pyAgrum takes an XDSL table to have the first parent fastest, where GeNIe and pgmpy have the last."""
+    return xdsl(model, -1, "aGrUM 3.3 order")
+
+
+def xdsl(model: Model, direction: int = 1, writer: str = "Cumulant") -> bytes:
     """The format needs each node after its parents."""
     network = _prepared(model, "xdsl", _XML_WORD, _XML_TEXT)
     lines = [_XML_HEAD, *(f"<!-- {comment} -->" for comment in network.comments)]
@@ -91,14 +97,20 @@ def xdsl(model: Model) -> bytes:
     is_ordered = all(parent < variable for variable, node in enumerate(network.nodes) for parent in node.parents)
     for node in network.nodes if is_ordered else [network.tables[f] for f in networks.parents_first(model.graph)]:
         lines += [f"<cpt id={quoteattr(node.name)}>", *(f"  <state id={quoteattr(state)} />" for state in node.states)]
-        lines += _elements("parents", [" ".join(network.parents(node))] * bool(node.parents))
+        lines += _elements("parents", [" ".join(network.parents(node)[::direction])] * bool(node.parents))
         lines += [*_elements("probabilities", [" ".join(node.rows)]), "</cpt>"]
-    return _text([*lines, "</nodes>", "</smile>"])
+    lines += ["</nodes>", "<extensions>", f'<genie version="1.0" app="{writer}" name="unknown">']
+    for index, node in enumerate(network.nodes):  # on a grid
+        left, top = 20 + 140 * (index % 8), 20 + 80 * (index // 8)
+        lines += [f"<node id={quoteattr(node.name)}>", *_elements("name", [node.name]), _GENIE_STYLE]
+        lines += [*_elements("position", [f"{left} {top} {left + 110} {top + 50}"]), "</node>"]
+    return _text([*lines, "</genie>", "</extensions>", "</smile>"])
 
 
 def _prepared(model: Model, format: str, variable_rule: re.Pattern[str], state_rule: re.Pattern[str]) -> _Network:
     if model.kind != "bayesian_network":
         raise InvalidRequest(f"format: {format} holds a bayesian_network, and this model is of the kind {model.kind}.")
+    model = model.expanded(f"format: {format} needs", "Use json.")
     graph, names = model.graph, model.names
     if (count := graph.entry_start[-1]) > MAX_IMPLIED_ENTRIES:
         raise TooLarge(f"format: as {format} the model has {count:,} numbers, over {MAX_IMPLIED_ENTRIES:,}. Use json.")

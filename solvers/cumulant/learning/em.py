@@ -27,8 +27,11 @@ from cumulant.solving.steps import Allowance, Step, Steps
 METHOD = "em"
 _LEAST = 1e-30  # of a probability during the search, so that no row becomes impossible
 _UNSEEN = 1e-7  # the expected count below which a row of parents was never seen
+_NEGLIGIBLE = 1e-10  # an expected count that is on its way to 0, and is set there
 _OPENING = 1e-4  # of the uniform, mixed into given tables: EM can never raise a zero
 _START_COUNT = 0.5  # added to the available cases' counts, for the same reason
+_NUDGE = 0.1  # the power of random tables that parts hidden states which start alike
+_SAMPLED_COUNT = 0.1  # the least pseudo-count while sampling, so that the chain can reach every state
 _BURN_IN = 0.5  # of the time, before a sampled E-step's counts are averaged
 _SAMPLED_STEPS = 2000
 _SUM_ROUNDINGS = 64
@@ -52,6 +55,7 @@ class Search:
         available = data.complete + Counter(parameters.graph).add(data.partial.T).counts
         self.counts = parameters.expected(self._opened(parameters.given), available)
         self._height, self._iterations = -math.inf, 0
+        self._saved = restarts.Saved(METHOD, data, driver, given=parameters.given, pseudo_count=pseudo_count)
 
     @property
     def unseen(self) -> Bools:
@@ -60,8 +64,9 @@ class Search:
         return (np.add.reduceat(self.counts, parameters.start[:-1]) < _UNSEEN) | self.barren[parameters.factor_of_row]
 
     def result(self) -> Floats:
-        kept = np.repeat(~self.unseen, np.diff(self._parameters.start))
-        return self._parameters.maximised(kept * self.counts + self._pseudo_count)
+        parameters = self._parameters
+        kept = np.repeat(~self.unseen, np.diff(parameters.start)) & (self.counts > _NEGLIGIBLE)
+        return parameters.as_written(parameters.maximised(kept * self.counts + self._pseudo_count))
 
     def total(self, values: Floats) -> Work[Total]:
         """The log-likelihood of all the rows, and the slots' expected counts."""
@@ -81,10 +86,11 @@ class Search:
         is_hidden = is_hidden[: parameters.model.graph.factor_count]
         first = self._opened(parameters.given) if is_hidden.any() else parameters.maximised(self.counts + _START_COUNT)
         if self.sums is not None and not self.sums.is_exact:
-            yield from self._sample(parameters.maximised(first * next(self._random_starts()) ** 0.1), allowance)
+            nudged = parameters.maximised(first * next(self._random_starts()) ** _NUDGE)
+            yield from self._sample(self._saved.or_else(nudged), allowance)
             return
         others = self._random_starts() if is_hidden.any() else iter(())
-        peak = yield from restarts.highest(self._climb, first, others, allowance)
+        peak = yield from restarts.highest(self._climb, self._saved.or_else(first), others, allowance)
         self.counts = peak.counts
         yield Step(METHOD, estimate=peak.height, iterations=self._iterations, converged=peak.converged)
 
@@ -109,6 +115,7 @@ class Search:
                 best = _Peak(values, height, parameters.expected(values, total.beliefs))
             if best.height > self._height:
                 self._height, self.counts = best.height, best.counts
+                self._saved.update(best.position)
             following = np.maximum(parameters.maximised(best.counts + alpha), _LEAST)
             gain = float((best.counts + alpha) @ np.log(following / np.maximum(best.position, _LEAST))) / rows
             self._iterations += 1
@@ -126,9 +133,10 @@ class Search:
         parameters, settled, averaged = self._parameters, (1 - _BURN_IN) * allowance.seconds_left(), 0
         for step in range(_SAMPLED_STEPS):
             counts = parameters.expected(values, (yield from self.total(values)).beliefs)
-            values = parameters.maximised(counts + max(self._pseudo_count, _START_COUNT / 5))
+            values = parameters.maximised(counts + max(self._pseudo_count, _SAMPLED_COUNT))
             averaged += allowance.seconds_left() < settled or step > _BURN_IN * _SAMPLED_STEPS
             self.counts = self.counts + (counts - self.counts) / max(averaged, 1)
+            self._saved.update(values)
             yield Step(METHOD, iterations=step + 1)
 
 

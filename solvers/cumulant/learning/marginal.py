@@ -57,6 +57,7 @@ class Search:
         self.clamped: Completions | None = None
         self._free: Completions | None = None
         self._height, self._iterations = -math.inf, 0
+        self._saved = restarts.Saved(METHOD, data, driver, given=self._given, l2=l2)
 
     @property
     def is_exact(self) -> bool:
@@ -78,7 +79,7 @@ class Search:
                 yield noise(_SPREAD)
 
         is_hidden = restarts.hidden(self._data).any()
-        first = self._given + noise(_NUDGE) if is_hidden else self.theta
+        first = self.theta = self._saved.or_else(self._given + noise(_NUDGE) if is_hidden else self.theta)
         if not self.is_exact:
             yield from self._follow(first, allowance)
             return
@@ -100,6 +101,7 @@ class Search:
         self._iterations += 1
         if -value > self._height:
             self._height, self.theta = -value, theta
+            self._saved.update(theta)
         yield Step(METHOD, estimate=self._height if self.is_exact else None, iterations=self._iterations)
         return Point(theta, value, free.margin + clamped.margin / data.count, gradient, curvature)
 
@@ -125,3 +127,4 @@ class Search:
             left = max(min(allowance.seconds_left() / seconds, 1 - step / _SAMPLED_STEPS), 0.0)
             spread = np.sqrt(square / (1 - _SQUARE_MOMENTUM**step)) + _FLATTEST
             self.theta = theta = theta - _RATE * left * self._unit * mean / spread
+            self._saved.update(theta)

@@ -36,10 +36,19 @@ class Parameters:
         is_empty = np.add.reduceat(counts, self.start[:-1]) <= 0
         return ragged.normalise(counts + np.repeat(is_empty, np.diff(self.start)), self.start)
 
-    def network(self, values: Floats) -> Model:
+    def as_written(self, values: Floats) -> Floats:
+        """What the fitted network's numbers will stand for."""
+        return values
+
+    def roundings(self) -> int:
+        """How many may separate a joint state's weight in `graph` from its probability in the fitted network."""
+        return 2 * len(self.graph.unary) + 4 * self.graph.variable_count
+
+    def fitted(self, values: Floats) -> tuple[Floats, Model]:
+        """The numbers of each factor in turn, and the network that has them."""
         model, graph = self.model, self.model.graph
         tables = packed_factor_graph(model.names, graph.scope_start, graph.scopes, values.copy(), "potential")
-        return replace(tables, kind="bayesian_network")
+        return values, replace(tables, kind="bayesian_network")
 
     def described(self, row: int) -> str:
         factor = int(self.factor_of_row[row])

@@ -8,6 +8,8 @@ import numpy as np
 
 from cumulant.learning.counting import Data
 from cumulant.numerics.kernels import Bools, Floats
+from cumulant.solving.driver import Driver
+from cumulant.solving.journal import key_of
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Allowance
 
@@ -28,6 +30,22 @@ class Peak(Protocol):
 
 P = TypeVar("P", bound=Peak)
 Climb = Callable[[Floats, float, int], Work[P]]  # from a start, to a tolerance or for so many steps
+
+
+class Saved:
+    """A job's best parameters, from which the run that takes it over goes on."""
+
+    def __init__(self, method: str, data: Data, driver: Driver, **settings: Floats | float) -> None:
+        self._driver, self._journal = driver, driver.control.journal
+        self._key = key_of(f"fit.{method}", data._asdict(), settings) if self._journal.keeps else ""
+
+    def or_else(self, start: Floats) -> Floats:
+        record = self._journal.load(self._key)
+        return start if record is None else np.array(record["position"])
+
+    def update(self, position: Floats) -> None:
+        if self._journal.due(self._key):
+            self._journal.save(self._key, {"position": position}, self._driver.elapsed())
 
 
 def hidden(data: Data) -> Bools:

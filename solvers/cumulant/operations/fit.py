@@ -48,7 +48,7 @@ def fit(
     rows = Rows(model.names, data)
     driver.warnings += rows.warnings
     if is_network:
-        return fit_network(model.expanded(), rows, float(pseudo_count), driver)
+        return fit_network(model, rows, float(pseudo_count), driver)
     model = model.expanded("model: a parameter for each entry needs")
     make_room(model, driver)
     graph = model.graph

@@ -20,6 +20,7 @@ from cumulant.exact.planning.plan import Plan
 from cumulant.exact.planning.slicing import best_to_slice, slice_count, slices
 from cumulant.model.graph import Graph
 from cumulant.solving import costs
+from cumulant.solving.budget import OWNER
 from cumulant.solving.pausing import Pausing, pause_if_large, side_by_side
 
 _EFFORT_SHARE = 0.3  # of the cost of the best contraction so far
@@ -93,7 +94,7 @@ class Record:
 
 
 @functools.lru_cache(maxsize=32)
-def _remembered(digest: bytes, leaf_entries: int, matrices: bool) -> Record:
+def _remembered(owner: str, digest: bytes, leaf_entries: int, matrices: bool) -> Record:
     return Record()
 
 
@@ -105,7 +106,7 @@ def record_of(graph: Graph, matrices: bool) -> Record:
         return Record()
     digest = hashlib.sha256(b"|".join([graph.states.tobytes(), graph.arity.tobytes(), graph.scopes.tobytes()]))
     digest.update(b"%d %d" % (graph.variable_count, graph.factor_count))
-    return _remembered(digest.digest(), leaf_entries(graph), matrices)
+    return _remembered(OWNER.get(), digest.digest(), leaf_entries(graph), matrices)
 
 
 def start(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from cumulant.errors import BudgetTooSmall, InvalidRequest, ZeroProbability
 from cumulant.learning import em, marginal
 from cumulant.learning.completions import Completions
 from cumulant.learning.counting import Data
+from cumulant.learning.noisy import NoisyParameters
 from cumulant.learning.parameters import Parameters
 from cumulant.methods.decomposition.solver import Total
 from cumulant.model import slots
@@ -39,11 +41,12 @@ _STEPS_ENDED = "The likelihood was still rising a little at the limit of steps."
 
 
 def fit_network(model: Model, rows: Rows, pseudo_count: float, driver: Driver) -> FitResult:
-    make_room(model, driver)
-    parameters = Parameters(model)
+    make_room(replace(model, graph=model.graph.plain), driver)
+    parameters = Parameters(model) if model.graph.typed is None else NoisyParameters(model)
     data, _ = reading.read(model, parameters.graph, rows, driver)
     search = em.Search(parameters, data, pseudo_count, driver)
     if not search.is_counted:
+        driver.allowance().require(_BYTES_PER_SLOT * slots.count(parameters.graph), "EM")
         _run(search.steps, lambda: search.sums is None or search.sums.is_exact, driver)
     values = search.result()
     for warning in _unseen_warnings(parameters, search):
@@ -51,11 +54,11 @@ def fit_network(model: Model, rows: Rows, pseudo_count: float, driver: Driver) -
     logs = parameters.logs(values)
     total = product(logs, data.complete) + _over_gaps(search.sums, data, logs, model, driver)
     # Each row of a table sums to 1 but for rounding, and so does Z.
-    slack = (2 * len(parameters.graph.unary) + 4 * parameters.graph.variable_count) * EPSILON
+    slack = parameters.roundings() * EPSILON
     likelihood = intersection(_mean(total, data.count) + Bracket(-slack, slack, 0.0, exact=True), upper=0.0)
     realizable = "unknown" if not search.is_counted else "interior" if search.counts.all() else "boundary"
     exact = ["theta", "model"] * search.is_counted + ["log_likelihood"] * likelihood.exact
-    theta, fitted = values, parameters.network(values)
+    theta, fitted = parameters.fitted(values)
     return FitResult(realizable, likelihood, theta, fitted, driver.diagnostics(exact))  # type: ignore[arg-type]
 
 
