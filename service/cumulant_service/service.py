@@ -8,8 +8,10 @@ import structlog
 
 from cumulant_service.http.payloads import Scratch
 from cumulant_service.http.problems import Problem
+from cumulant_service.jobs.helper import help_job
+from cumulant_service.jobs.host import Host
 from cumulant_service.jobs.queue import Queue
-from cumulant_service.jobs.runner import Runner
+from cumulant_service.jobs.runner import run_job
 from cumulant_service.jobs.watch import Watch
 from cumulant_service.pool.catalogue import Catalogue
 from cumulant_service.pool.pool import Pool
@@ -20,6 +22,7 @@ from cumulant_service.store.database import Database
 _STARTING_PATIENCE_SECONDS = 90.0
 _DRAIN_SECONDS = 3.0  # after which direct requests answer with what they have
 _TIDY_SECONDS = 30.0  # how long an expired job or an unused copy may stay
+_SETTLING_SECONDS = 0.5  # so that many deletions share one tidying
 
 log = structlog.get_logger()
 
@@ -38,18 +41,23 @@ class Service:
         self.catalogue = Catalogue(self.database, self.scratch)
         self.watch = Watch(self.database, settings.max_streams)
         self.started = asyncio.Event()
+        self.deleted_something = asyncio.Event()
         self.stopping = False
 
     async def run(self) -> None:
         """Until it is cancelled, or a part fails."""
-        runner = Runner(self.database, self.queue, self.pool, self.catalogue, self.watch, self.scratch)
+        host = Host(self.database, self.queue, self.pool, self.catalogue, self.watch, self.scratch)
         async with asyncio.TaskGroup() as parts:
             parts.create_task(self.pool.run())
             parts.create_task(self.watch.run())
             parts.create_task(self._tidy())
             await self.pool.ready.wait()
             if not self.stopping:
-                await asyncio.to_thread(self.queue.launch, runner.run)
+                turns = (
+                    lambda *given: host.run(run_job(host, *given)),
+                    lambda *given: host.run(help_job(host, *given)),
+                )
+                await asyncio.to_thread(self.queue.launch, *turns)
                 self.started.set()
                 log.info("ready")
 
@@ -76,8 +84,12 @@ class Service:
     async def _tidy(self) -> None:
         retention = self.settings.job_retention_hours * 3600
         while True:
-            await asyncio.sleep(min(_TIDY_SECONDS, retention))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.deleted_something.wait(), min(_TIDY_SECONDS, retention))
+                await asyncio.sleep(_SETTLING_SECONDS)
+            self.deleted_something.clear()
             self.catalogue.tidy()
             with suppress(Problem):
                 while await self.database.write(jobs.expire, tables.now() - int(retention * 10**6)):
                     pass
+            await asyncio.to_thread(self.database.shrink)

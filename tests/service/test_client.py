@@ -29,7 +29,9 @@ def assert_same(there, here):
         assert_same(formats.document.to_dict(there), formats.document.to_dict(here))
     elif dataclasses.is_dataclass(here):
         assert type(there) is type(here)
-        assert_same(*({k: v for k, v in vars(each).items() if k != "seconds"} for each in (there, here)))
+        assert_same(
+            *({k: v for k, v in vars(each).items() if k not in ("seconds", "job_seconds")} for each in (there, here))
+        )
     elif isinstance(here, np.ndarray):
         assert there.shape == here.shape and there.dtype.kind == here.dtype.kind
         np.testing.assert_allclose(there, here, atol=1e-9)

@@ -20,6 +20,7 @@ from tests.service.helpers import (
     submit,
 )
 
+_VARYING = ("diagnostics", "seconds", "job_seconds")
 every_operation = pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
 
 
@@ -65,7 +66,7 @@ def test_a_job_whose_solver_dies_gives_the_answer_that_it_would_have(server, cli
 
 def without_diagnostics(value):
     if isinstance(value, dict):
-        return {key: without_diagnostics(item) for key, item in value.items() if key not in ("diagnostics", "seconds")}
+        return {key: without_diagnostics(item) for key, item in value.items() if key not in _VARYING}
     if isinstance(value, list):
         return list(map(without_diagnostics, value))
     return pytest.approx(value) if isinstance(value, float) else value

@@ -9,10 +9,8 @@ from cumulant.errors import BudgetTooSmall
 from cumulant.formats import uai_writing
 from cumulant.model.names import Names
 from cumulant.numerics import ragged
-from cumulant.operations.batches import stacking
-from cumulant_service.cli.spreadsheets import cell, line
+from cumulant_service.http.batch_csv import cell, line
 
-BATCH_OUTPUTS = tuple(output for output in stacking.OUTPUTS if output != "belief_arrays")
 _FAULTS_TOLD = 10
 
 
@@ -53,23 +51,10 @@ def with_faults(answer: dict[str, Any], faults: dict[int, str]) -> dict[str, Any
     answer = orjson.loads(orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY))
     for row, detail in faults.items():
         answer["results"][row]["problem"] = {"code": "invalid_request", "detail": detail}
-    answer["diagnostics"]["warnings"] += [faults[row] for row in sorted(faults)[:_FAULTS_TOLD]]
-    if len(faults) > _FAULTS_TOLD:
-        answer["diagnostics"]["warnings"].append(f"{len(faults) - _FAULTS_TOLD:,} more rows cannot be read.")
+    answer["diagnostics"]["warnings"] += fault_warnings(faults)
     return answer
 
 
-def batch_csv(results: list[dict[str, Any]], ids: list[str] | None) -> str:
-    """A row for each case, in order. The cells of a case with a problem are empty."""
-    example = next((result for result in results if "problem" not in result), {})
-    outputs = [name for name in BATCH_OUTPUTS if name in example]
-    titles = [title for name in outputs for title in stacking.titles(name, example[name])]
-    lines = [line(["id", "status", *titles])]
-    for label, result in zip(map(cell, ids) if ids else range(1, len(results) + 1), results, strict=True):
-        if "problem" in result:
-            lines.append(f"{label},{result['problem']['code']}{',' * len(titles)}\n")
-            continue
-        is_exact = set(outputs) <= set(result["diagnostics"]["exact_outputs"])
-        numbers = orjson.dumps([number for name in outputs for number in stacking.numbers(name, result[name])]).decode()
-        lines.append(f"{label},{'exact' if is_exact else 'approximate'},{numbers[1:-1].replace('null', '')}\n")
-    return "".join(lines)
+def fault_warnings(faults: dict[int, str]) -> list[str]:
+    more = [f"{len(faults) - _FAULTS_TOLD:,} more rows cannot be read."] if len(faults) > _FAULTS_TOLD else []
+    return [faults[row] for row in sorted(faults)[:_FAULTS_TOLD]] + more

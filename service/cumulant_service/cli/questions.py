@@ -116,20 +116,24 @@ def batch(
     method: Method = None,
     options: Options = None,
     beta: Beta = None,
+    errors: Annotated[bool, Option("--errors", help="Add a column with the error of each output.")] = False,
 ) -> None:
-    """Answer each row of a CSV file, and print a CSV.
+    """Answer each row of a CSV file, and print a CSV as the answers come.
 
     An empty cell is unobserved. The budget is for all the rows together.
     """
     from cumulant_service.cli import layouts
+    from cumulant_service.http import batch_csv
 
     names = session.model.names
     asked = arguments.words(outputs) if outputs else ["information"] if target else None
-    if not session.as_json and not set(asked or ()) <= set(layouts.BATCH_OUTPUTS):
-        raise InvalidRequest(f"--output: a CSV holds {', '.join(layouts.BATCH_OUTPUTS)}. Use --json for others.")
+    if not session.as_json and not set(asked or ()) <= set(batch_csv.OUTPUTS):
+        raise InvalidRequest(f"--output: a CSV holds {', '.join(batch_csv.OUTPUTS)}. Use --json for others.")
     cases = sheet.cases(session, with_bad_rows=True)
+    table = batch_csv.BatchCsv(cases.ids, errors=errors)
     answer = session.ask(
         "infer_batch",
+        on_results=None if session.as_json else lambda results: display.write(table.add(results)),
         data={"variables": cases.variables, "rows": cases.rows},
         interventions=arguments.evidence(names, do, {}, "--do"),
         query=arguments.variables(names, query),
@@ -138,9 +142,11 @@ def batch(
         target=target,
         beta=beta,
     )
-    if cases.faults:
+    if not session.as_json:
+        answer["diagnostics"]["warnings"] += layouts.fault_warnings(cases.faults)
+    elif cases.faults:
         answer = layouts.with_faults(answer, cases.faults)
-    session.show(answer, lambda plain: layouts.batch_csv(plain["results"], cases.ids))
+    session.show(answer, lambda _: table.end())
     counts = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in answer["counts"].items() if count)
     print(f"{counts}. {display.ending(answer['diagnostics'])}", file=sys.stderr)
 

@@ -19,10 +19,12 @@ from cumulant_service.cli.exits import INTERRUPTED
 if TYPE_CHECKING:
     from cumulant.model.model import Model
     from cumulant.solving.budget import Control
+    from cumulant.solving.journal import Journal
 
 _MAX_INLINE_BYTES = 20_000  # a larger file is worth an upload, which costs a request and stays stored
 NOWHERE_TO_WRITE = "compiled code cannot be kept, so each run compiles. Set NUMBA_CACHE_DIR to a writable folder."
 
+OnResults = Callable[[list[dict[str, Any]]], None]
 Source = Annotated[Path, Argument(metavar="MODEL", help="A model file, which may be gzipped, or - for standard input.")]
 Format = Annotated[str | None, Option(help="Such as uai, bif or json. By default, from the file's name.")]
 Url = Annotated[str | None, Option(envvar="CUMULANT_URL", help="Ask this server, and solve nothing here.")]
@@ -74,8 +76,11 @@ class Session(ModelFile):
         super().warn(warning)
         self._warnings.append(warning)
 
-    def ask(self, operation: str, **given: Any) -> dict[str, Any]:
-        """The answer, ready for orjson. Options that were not given are None."""
+    def ask(self, operation: str, on_results: OnResults | None = None, **given: Any) -> dict[str, Any]:
+        """The answer, ready for orjson. Options that were not given are None.
+
+        With `on_results`, a batch's results go there as they come, and are not in the answer.
+        """
         from cumulant.formats.document import parse_json
         from cumulant_service.operations import OPERATIONS
 
@@ -88,15 +93,23 @@ class Session(ModelFile):
         if budget and isinstance(body.setdefault("budget", {}), dict):
             body["budget"] |= budget
         model, request = self.model, OPERATIONS[operation].parse(body | {"model": {}})
-        with self._control(request.budget.seconds) as control:
+        with self._control(request.budget.seconds, prints=on_results is not None) as control:
             if self.url is None:
+                if on_results is not None:
+                    control = dataclasses.replace(control, journal=_passing_on(on_results))
                 return OPERATIONS[operation].execute(model, request, control)
             from cumulant_service.client import Client
 
             with Client(self.url, self.key) as client:
                 is_large = self.source.is_file() and self.source.stat().st_size > _MAX_INLINE_BYTES
                 sent = client.upload(self.source, self.format, self.encoding) if is_large else model
-                return client.answer(operation, sent, control=control, **body)
+                if on_results is None:
+                    return client.answer(operation, sent, control=control, **body)
+                job = client.submit(operation, sent, **body)
+                with job.cancelled_if_interrupted():
+                    for results in job.pages(control=control):
+                        on_results(results)
+                return job.state["result"]
 
     def show(self, answer: dict[str, Any], for_people: Callable[[dict[str, Any]], str | bytes]) -> None:
         """Print the JSON, or what `for_people` makes of it."""
@@ -113,7 +126,7 @@ class Session(ModelFile):
         display.write(text)
 
     @contextlib.contextmanager
-    def _control(self, seconds: float) -> Iterator["Control"]:
+    def _control(self, seconds: float, prints: bool) -> Iterator["Control"]:
         """The first Ctrl-C asks for the best answer so far, and a second one aborts."""
         from cumulant.solving.budget import Control
         from cumulant_service.client.progress_bar import progress_bar
@@ -124,10 +137,25 @@ class Session(ModelFile):
 
         before = signal.signal(signal.SIGINT, interrupt)
         try:
-            with progress_bar(seconds, shown=sys.stderr.isatty()) as on_progress:
+            with progress_bar(
+                seconds, shown=sys.stderr.isatty() and not (prints and sys.stdout.isatty())
+            ) as on_progress:
                 yield Control(cancelled=lambda: self.interrupted, on_progress=on_progress)
         finally:
             signal.signal(signal.SIGINT, before)
+
+
+def _passing_on(on_results: OnResults) -> "Journal":
+    import orjson
+
+    from cumulant.solving.journal import Done, LocalJournal
+
+    class PassingOn(LocalJournal):
+        def finish(self, key: str, items: range, done: Done) -> None:
+            super().finish(key, items, done)
+            on_results(list(map(orjson.loads, (done.lines or b"").splitlines())))
+
+    return PassingOn()
 
 
 def _explaining_compilation() -> contextlib.AbstractContextManager[Any]:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -21,12 +21,8 @@ from cumulant.model.names import Names
 _TITLE_ROWS = 20  # how far down the header is looked for
 _UNREADABLE = -2
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "*"}
-_NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
 # A comma before just three digits could group thousands, so that is left unread.
 _RETYPED_NUMBER = re.compile(r"[+-]?(?:[0-9]+|[0-9]*(?:\.|,(?![0-9]{3}$))[0-9]+)(?:e[+-]?[0-9]{1,2})?")
-# A spreadsheet that splits at semicolons or tabs starts a cell after each.
-_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])""")
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 Finder = Callable[[str], int | None]
 
@@ -158,15 +154,3 @@ def _as_retyped(name: str) -> str | float:
     """What is left of a name once a spreadsheet has made `true` TRUE and `1.5` 1,50."""
     name = unicodedata.normalize("NFKC", name).strip().removeprefix("'").casefold()
     return float(name.replace(",", ".")) if _RETYPED_NUMBER.fullmatch(name) else name
-
-
-def cell(name: str) -> str:
-    """A name as a CSV cell that no spreadsheet takes for a formula."""
-    if _NUMBER.fullmatch(name):
-        return name
-    text = _FORMULA.sub(r"\1'", name)
-    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
-
-
-def line(names: Iterable[str]) -> str:
-    return ",".join(map(cell, names)) + "\n"

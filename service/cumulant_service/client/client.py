@@ -15,7 +15,7 @@ from cumulant.errors import InvalidRequest
 from cumulant.formats import npz
 from cumulant.model.builders import from_dict
 from cumulant.model.model import Model
-from cumulant.solving.budget import Budget, Control
+from cumulant.solving.budget import Control
 from cumulant_service.client import results
 from cumulant_service.client.connection import Connection, json_of
 from cumulant_service.client.encoding import encoded
@@ -107,20 +107,18 @@ class Client:
                 is_npz = response.headers.get("Content-Type") == _NPZ
                 return npz.read_answer(response.content) if is_npz else json_of(response)
             job = Job(self._connection, json_of(response))
-        try:
+        with job.cancelled_if_interrupted():  # nobody else knows of this job
             return job.answer(progress=progress, control=control)
-        except KeyboardInterrupt:
-            job.cancel()  # nobody else knows of this job
-            raise
 
     def submit(self, operation: str, model: ModelLike, *, idempotency_key: str | None = None, **fields: Any) -> Job:
         """Start a job. A repeat with the same `idempotency_key` gives the same job."""
         headers = {"Prefer": "respond-async"} | ({"Idempotency-Key": idempotency_key} if idempotency_key else {})
         state = json_of(self._post(operation, model, fields, headers))
-        return Job(self._connection, state, _seconds(fields))
+        return Job(self._connection, state)
 
     def job(self, id: str) -> Job:
-        return Job(self._connection, self._connection.json("GET", f"/v1/jobs/{quote(id, safe='')}"))
+        path = f"/v1/jobs/{quote(id, safe='')}"
+        return Job(self._connection, self._connection.json("GET", path, params={"results": False}))
 
     def jobs(self, status: str | None = None) -> Iterator[Job]:
         return (Job(self._connection, state) for state in self._connection.pages("/v1/jobs", status=status))
@@ -194,8 +192,3 @@ class Client:
 
 def _path_of(model: StoredModel | str) -> str:
     return f"/v1/models/{quote(model.id if isinstance(model, StoredModel) else model, safe='')}"
-
-
-def _seconds(fields: dict[str, Any]) -> float:
-    budget = fields.get("budget") or Budget()
-    return budget.get("seconds", Budget.seconds) if isinstance(budget, Mapping) else budget.seconds

@@ -1,6 +1,8 @@
 """The durable queue, and the only module that knows DBOS.
 
 A workflow is one turn of a job at one process. It has no steps to replay, as the job's own row says what is left to do.
+A helper's turn is a workflow too, named after its job and behind every job in the same queue. The job's turn enqueues
+it as a client would: DBOS's own link to a child would have to be replayed, and a helper may come and go at any time.
 """
 
 import threading
@@ -8,23 +10,27 @@ import uuid
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import sqlalchemy as sa
 import structlog
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowStatus
 
+from cumulant.solving.journal import Offer, Workers
 from cumulant_service.http.problems import Problem
 from cumulant_service.store import executors, jobs
-from cumulant_service.store.database import Database
+from cumulant_service.store.database import Database, as_problems
 
 _APPLICATION = "cumulant"
 _QUEUE = "jobs"
-_WORKFLOW = "run_job"
+_WORKFLOW, _HELPING = "run_job", "help_job"
 _VERSION = "1"  # by default DBOS hashes the source, and an upgrade would strand every waiting job
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _POLL_SECONDS = 0.1  # an idle worker's delay, against its queries
 _BEAT_SECONDS, _MISSED_BEATS = 1.0, 4  # a dead worker's delay, against taking a slow one for dead
-_PRIORITY_EPOCH = 1_750_000_000  # a priority has 32 bits
+_LAST = 2**31 - 1  # of all priorities
+_CLOSING_SECONDS = 4  # for turns to be given back, within the server's grace
+_SWEPT_AT_ONCE = 2000
 
 log = structlog.get_logger()
 
@@ -33,7 +39,10 @@ class Queue:
     def __init__(self, database: Database, slots: int) -> None:
         """`slots` is how many jobs this process runs at once."""
         self._database, self._slots = database, slots
-        self._id = uuid.uuid4().hex
+        self.id = uuid.uuid4().hex
+        self._cores = executors.own_cores()
+        self._everyone: list[sa.Row] = []  # as of the last beat
+        self.had_waiting_jobs = False  # likewise
         self._launched = False
         self.closing = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
@@ -50,22 +59,64 @@ class Queue:
         self._widen(slots)
         self._heart.start()
 
-    def enqueue(self, connection: sa.Connection, job: sa.Row) -> None:
-        options = EnqueueOptions(
-            workflow_name=_WORKFLOW,
-            queue_name=_QUEUE,
-            workflow_id=job.workflow,
-            app_version=_VERSION,
-            priority=max(1, job.created // 10**6 - _PRIORITY_EPOCH),
-        )
-        self._client.enqueue_in_transaction(connection, options, job.id, job.workflow)
+    @property
+    def workers(self) -> Workers:
+        return executors.as_workers(self._everyone)
 
-    def launch(self, run: Callable[[str, str], None]) -> None:
-        """From now on `run(job_id, workflow_id)` is called, on a thread of its own, for each job that we get."""
+    def free_workers(self) -> Workers:
+        """This one, and those that run no job."""
+        if not self.other_seats(threaded=True):
+            return self.workers
+        busy = {workflow.executor_id for workflow in self._workflows(["PENDING"], name=_WORKFLOW)} - {self.id}
+        return executors.as_workers([row for row in self._everyone if row.id not in busy])
+
+    def other_seats(self, threaded: bool) -> int:
+        """How many helpers a job could have: one in each other process, or one on each core that has a solver."""
+        each = [min(row.slots, 1 if threaded else row.cores["count"]) for row in self._everyone if row.cores]
+        return max(sum(each) - 1, 0)
+
+    def has_waiting_jobs(self) -> bool:
+        return bool(self._workflows(["ENQUEUED"], name=_WORKFLOW, limit=1))
+
+    def enqueue(self, connection: sa.Connection, job: sa.Row) -> None:
+        self._enqueue(connection, _WORKFLOW, job.priority, job.id, job.workflow)
+
+    def call_helpers(self, job_id: str, offer: Offer, wanted: int, most_new: int) -> int:
+        """Enqueues as many as the offer lacks, unless jobs are waiting. Gives that number."""
+        family = f"{job_id}-{offer.key}-"
+        lacking = wanted - len(self._workflows(["ENQUEUED", "PENDING"], workflow_id_prefix=family))
+        if lacking <= 0 or self.has_waiting_jobs():
+            return 0
+
+        def enqueue(connection: sa.Connection) -> None:
+            for _ in range(min(lacking, most_new)):
+                self._enqueue(connection, _HELPING, _LAST, job_id, family + uuid.uuid4().hex, offer.key, offer.threaded)
+
+        self._database.write_now(enqueue)
+        return min(lacking, most_new)
+
+    def _enqueue(
+        self, connection: sa.Connection, name: str, priority: int, job_id: str, workflow_id: str, *rest: Any
+    ) -> None:
+        options = EnqueueOptions(
+            workflow_name=name,
+            queue_name=_QUEUE,
+            workflow_id=workflow_id,
+            app_version=_VERSION,
+            priority=max(priority, 1),
+        )
+        self._client.enqueue_in_transaction(connection, options, job_id, workflow_id, *rest)
+
+    def launch(self, run: Callable[[str, str], None], assist: Callable[[str, str, str, bool], None]) -> None:
+        """From now on each turn that we get is a call, on a thread of its own."""
 
         @DBOS.workflow(name=_WORKFLOW, max_recovery_attempts=None)  # the job's row counts its deaths
         def run_job(job_id: str, workflow_id: str) -> None:
             run(job_id, workflow_id)
+
+        @DBOS.workflow(name=_HELPING, max_recovery_attempts=None)
+        def help_job(job_id: str, workflow_id: str, key: str, threaded: bool) -> None:
+            assist(job_id, workflow_id, key, threaded)
 
         DBOS(
             config={
@@ -73,7 +124,7 @@ class Queue:
                 "system_database_url": self._database.url,
                 "system_database_engine": self._database.engine,
                 "application_version": _VERSION,
-                "executor_id": self._id,
+                "executor_id": self.id,
                 "serializer": DBOSPortableJSONSerializer(),
                 "run_migrations": False,
                 "use_listen_notify": False,
@@ -93,18 +144,19 @@ class Queue:
         launched, self._launched = self._launched, False
         self.closing.set()
         if launched:
-            DBOS.destroy(workflow_completion_timeout_sec=4)
+            DBOS.destroy(workflow_completion_timeout_sec=_CLOSING_SECONDS)
         self._heart.join(2)
         with suppress(Problem):
-            self._database.write_now(executors.remove, [self._id])
+            self._database.write_now(executors.remove, [self.id])
 
     def _beat(self) -> None:
         while not self.closing.is_set():
             try:
-                rows = self._database.write_now(executors.beat, self._id, self._slots)
+                self._everyone = rows = self._database.write_now(executors.beat, self.id, self._slots, self._cores)
                 self._widen(max(row.slots for row in rows))
                 self._recover_the_silent({row.id: row.beats for row in rows})
                 self._sweep()
+                self.had_waiting_jobs = self.has_waiting_jobs()
             except Exception as error:
                 self._missed.clear()  # the others may be cut off from the store too
                 log.warning("no heartbeat", error=str(error))
@@ -119,7 +171,7 @@ class Queue:
     def _recover_the_silent(self, beats: dict[str, int]) -> None:
         """Silence is counted in our own beats, so no two clocks need agree."""
         holders = {workflow.executor_id for workflow in self._workflows(["PENDING"]) if workflow.executor_id}
-        now = {executor: beats.get(executor) for executor in (holders | set(beats)) - {self._id}}
+        now = {executor: beats.get(executor) for executor in (holders | set(beats)) - {self.id}}
         self._missed = Counter({e: self._missed[e] + 1 for e in now if e in self._seen and now[e] == self._seen[e]})
         self._seen = now
         dead = [executor for executor, missed in self._missed.items() if missed >= _MISSED_BEATS]
@@ -130,11 +182,11 @@ class Queue:
 
     def _sweep(self) -> None:
         """Deletes ended workflows. One that left its job unfinished, say on a commit in doubt, gets a successor."""
-        if ended := [workflow.workflow_id for workflow in self._workflows(_ENDED, limit=2000)]:
+        if ended := [workflow.workflow_id for workflow in self._workflows(_ENDED, limit=_SWEPT_AT_ONCE)]:
             self._database.write_now(jobs.rescue, ended, self.enqueue)
             self._client.delete_workflows(ended)
 
-    def _workflows(self, statuses: list[str], limit: int | None = None) -> list[WorkflowStatus]:
-        return self._client.list_workflows(
-            name=_WORKFLOW, status=statuses, limit=limit, load_input=False, load_output=False
-        )
+    def _workflows(self, statuses: list[str], **filters: Any) -> list[WorkflowStatus]:
+        filters = {"name": [_WORKFLOW, _HELPING]} | filters
+        with as_problems():
+            return self._client.list_workflows(status=statuses, load_input=False, load_output=False, **filters)

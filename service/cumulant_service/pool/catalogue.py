@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,20 @@ from cumulant_service.store.database import Database
 
 _TRUSTED_SECONDS = 1.0  # for which another process may go on answering with a deleted model
 _KEPT_SECONDS = 600.0  # disk, against fetching an idle model again
-_IN_USE_SECONDS = 60.0  # longer than any request waits between finding a model and opening it
-_KEPT_BYTES = 4 * 2**30
+_KEPT_BYTES, _CROWDED_SECONDS = 4 * 2**30, 60.0  # past that size, an idle copy is kept only this long
 
 
 @dataclass
 class Copy:
+    """Its file is deleted once the catalogue and every request have let go of this."""
+
     model: StoredModel
     size: int
     used: float
-    deleted: bool = False
     processor_seconds: dict[str, float] = field(default_factory=dict)  # of each operation's last request
+
+    def __post_init__(self) -> None:
+        weakref.finalize(self, payloads.discard, self.model.packed)
 
 
 class Catalogue:
@@ -49,7 +53,7 @@ class Catalogue:
         return await self.open(model_id, blob)
 
     async def open(self, model_id: str, blob: str) -> Copy:
-        if model_id not in self._copies:
+        while model_id not in self._copies:
             if blob not in self._fetching:
                 self._fetching[blob] = asyncio.create_task(self._fetch(model_id, blob))
             await asyncio.shield(self._fetching[blob])
@@ -87,13 +91,12 @@ class Catalogue:
         await self._database.write(models.delete, owner, model_id)
         self._deletions += 1
         self._confirmed.pop((owner, model_id), None)
-        if copy := self._copies.get(model_id):
-            copy.deleted = True
+        self._copies.pop(model_id, None)
 
     def tidy(self) -> None:
         now, total = time.monotonic(), 0
         self._confirmed = {key: entry for key, entry in self._confirmed.items() if now - entry[0] < _TRUSTED_SECONDS}
         for copy in sorted(self._copies.values(), key=lambda copy: -copy.used):
             total += copy.size
-            if now - copy.used > (_KEPT_SECONDS if total <= _KEPT_BYTES and not copy.deleted else _IN_USE_SECONDS):
-                payloads.discard(self._copies.pop(copy.model.id).model.packed)
+            if now - copy.used > (_KEPT_SECONDS if total <= _KEPT_BYTES else _CROWDED_SECONDS):
+                del self._copies[copy.model.id]

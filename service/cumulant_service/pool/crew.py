@@ -1,6 +1,7 @@
 """Keeps a fixed number of solver processes alive."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -80,6 +81,8 @@ class Crew:
     def _retire_the_bloated(self) -> None:
         for solver in self._idle:
             solver.resting_mb = solver.resident_mb()
+            if not all(map(os.path.exists, solver.mapped)):  # or the disk would not get a deleted model's room back
+                solver.kill("retired")
         room = self._kept_mb - sum(solver.kept_mb for solver in self._lent)
         for solver in sorted(self._idle, key=lambda solver: solver.kept_mb):
             if solver.kept_mb > min(max(room, _LEAST_KEPT_MB), _MOST_KEPT_MB):

@@ -11,20 +11,24 @@ import asyncio
 import math
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from cumulant.solving import machine
 from cumulant.solving.budget import Budget
 from cumulant_service.http.payloads import Scratch
 from cumulant_service.http.problems import Problem
 from cumulant_service.pool.crew import Crew
-from cumulant_service.pool.solver import Solver
+from cumulant_service.pool.solver import Solver, SolverLost
 from cumulant_service.process import metrics
 from cumulant_service.process.settings import Settings
 
+T = TypeVar("T")
 Lane = Literal["job", "direct", "express"]
 
+CHORE_PATIENCE_SECONDS = 15.0  # half of the longest direct budget
+CHORE_SECONDS = 600.0
 SHARED_SECONDS = 0.003  # the most work that may be queued on one lease
 _OPEN_SECONDS = 0.05  # after which a shared lease takes no one new, so that others get their turn
 _MOST_WAITING = 1024
@@ -126,6 +130,16 @@ class Pool:
             raise
         finally:
             timer.cancel()
+
+    async def chore(self, need: Need, task: Callable[..., T], *arguments: Any) -> T:
+        """Work that has no budget. If its solver turns out to have died before beginning it, it goes to another."""
+        while True:
+            with await self.acquire(need, CHORE_PATIENCE_SECONDS) as lease:
+                try:
+                    return await lease.solver.call(task, *arguments, seconds=CHORE_SECONDS)
+                except SolverLost as lost:
+                    if lost.reason != "unstarted":
+                        raise
 
     def resize(self, lease: Lease, memory_mb: float | None) -> bool:
         """For a request whose budget was not known until a solver had read it. False if it must ask again."""

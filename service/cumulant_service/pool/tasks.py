@@ -6,7 +6,7 @@ import math
 import mmap
 import time
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,24 +19,31 @@ from cumulant.errors import BudgetTooSmall, InvalidRequest
 from cumulant.formats import npz, packed
 from cumulant.formats.document import parse_json
 from cumulant.model.model import Model
+from cumulant.operations import helping
+from cumulant.operations.batches.parts import CASES
 from cumulant.operations.outputs.results import as_dict
 from cumulant.operations.outputs.writing import as_json
 from cumulant.solving.bracket import Bracket
-from cumulant.solving.budget import Control, Progress
+from cumulant.solving.budget import OWNER, Budget, Control, Progress
+from cumulant.solving.journal import Journal, Workers
 from cumulant_service.http import bodies, payloads
 from cumulant_service.http.bodies import Outline
 from cumulant_service.http.payloads import Payload
 from cumulant_service.operations import OPERATIONS
 from cumulant_service.pool.child import Parent
+from cumulant_service.pool.journal import StoredJournal
+from cumulant_service.schemas.requests import OperationRequest
 
 _QUICK_SECONDS = 0.05  # of the processor, which an order gets before it gives way
+# A solver is killed at this many times its budget, plus these seconds. Less would kill sound runs on a busy machine.
+_OVERRUN, _OVERRUN_SECONDS = 1.25, 3.0
 _KEPT_MODELS = 64
 _KEPT_BYTES = 2**30
 _CUT_SHORT = "The server was busy, and cut this run short. Send it again, or as a job (Prefer: respond-async)."
-_RESUMED = "The job was interrupted. Its bounds may be an earlier attempt's, while all else is from the last."
+_RESUMED = "The job was interrupted. Its bounds may be an earlier attempt's, while `runs` and `trace` are the last's."
 
-# The library caches its plans on the Model object, so a stored model keeps the same one while it is in use.
-_models: OrderedDict[str, tuple[Model, int]] = OrderedDict()
+# The library caches its plans on the Model object, so each owner of a stored model keeps one while it is in use.
+_models: OrderedDict[tuple[str, str], tuple[Model, int]] = OrderedDict()
 _outlined: list[Any] = []
 
 
@@ -68,7 +75,14 @@ class Order:
     gives_way: Literal["unasked", "if cancelled"] | None = None  # to other requests, once it has proved slow
     last_chance: float = math.inf  # after which it is too late to start again, so it gives way with an answer
     as_npz: bool = False
-    known: Bracket | None = None  # given for every job
+    owner: str = ""
+    workers: Workers = Journal.workers
+    attempt: int = 0  # of a job, from 1
+    known: Bracket = field(default_factory=Bracket)
+
+    def seconds_allowed(self, budget: float) -> float:
+        """From now, until its solver is killed."""
+        return self.started + _OVERRUN * budget + _OVERRUN_SECONDS - time.monotonic()
 
 
 @dataclass
@@ -106,9 +120,7 @@ def solve(parent: Parent, order: Order) -> Answer | None:
     """None if it gave way, and must start again."""
     began, began_on_clock = time.process_time(), time.monotonic()
     operation = OPERATIONS[order.operation]
-    request = operation.parse(_outlined.pop() if order.body is None else order.body.document())
-    model = cumulant.from_dict(request.model, "model") if order.model is None else _load(order.model)
-    request.model = None  # frees the parsed arrays
+    model, request = _read(order)
     shortage = None
     if order.memory_mb < request.budget.memory_mb:
         shortage = f"The server could spare only {order.memory_mb:.0f} MB of budget.memory_mb."
@@ -127,7 +139,9 @@ def solve(parent: Parent, order: Order) -> Answer | None:
         parent.report(progress := latest)
 
     _use_blas_threads(order.threads)
-    control = Control(order.threads, cancelled, on_progress, time.monotonic() - order.started, order.known or Bracket())
+    journal = StoredJournal(parent, leads=True, is_first=order.attempt == 1) if order.attempt else Journal()
+    journal.workers = order.workers
+    control = Control(order.threads, cancelled, on_progress, time.monotonic() - order.started, order.known, journal)
     try:
         answer = operation.execute(model, request, control)
     except BudgetTooSmall as error:
@@ -138,12 +152,36 @@ def solve(parent: Parent, order: Order) -> Answer | None:
     if gave_way and time.monotonic() < order.last_chance:
         return None
     if diagnostics["stop"] != "exact":
-        resumed = order.known not in (None, Bracket())
+        resumed = order.known != Bracket()
         diagnostics["warnings"] += filter(None, [gave_way and _CUT_SHORT, resumed and _RESUMED, shortage])
+    if order.attempt and order.operation == "infer_batch":
+        del answer["results"]  # they are in the job's parts
     data = npz.write_arrays(answer) if order.as_npz else as_json(answer)
     spent = time.monotonic() - began_on_clock, time.process_time() - began
-    last = None if order.known is None else _last_progress(progress, answer.get(operation.bracket or "log_z"))
+    last = _last_progress(progress, answer.get(operation.bracket or "log_z")) if order.attempt else None
     return Answer(_reply(parent, data), diagnostics["stop"], *spent, last)
+
+
+def help_with(parent: Parent, order: Order, kind: str, key: str, seconds: float) -> None:
+    """Takes parts of a job, whose budget is `seconds`."""
+    _use_blas_threads(order.threads)
+    OWNER.set(order.owner)
+    question = _read(order) if kind == CASES else None
+    spent, journal = time.monotonic() - order.started, StoredJournal(parent, leads=False)
+    control = Control(order.threads, parent.cancelled, spent=spent, journal=journal)
+    if question is None:
+        helping.help_with(kind, key, Budget(seconds, order.memory_mb), control)
+    else:
+        question[1].budget.memory_mb = min(question[1].budget.memory_mb, order.memory_mb)
+        OPERATIONS[order.operation].run(*question, control)
+
+
+def _read(order: Order) -> tuple[Model, OperationRequest]:
+    OWNER.set(order.owner)
+    request = OPERATIONS[order.operation].parse(_outlined.pop() if order.body is None else order.body.document())
+    model = cumulant.from_dict(request.model, "model") if order.model is None else _load(order.model)
+    request.model = None  # frees the parsed arrays
+    return model, request
 
 
 def _last_progress(reported: Progress | None, bracket: dict[str, Any] | None) -> dict[str, Any]:
@@ -176,6 +214,18 @@ def export(parent: Parent, model: StoredModel, format: str) -> Payload:
     return _reply(parent, formats.export(_load(model), format))
 
 
+def case_lines(parent: Parent, result: Payload) -> Payload:
+    """Of a batch whose result was stored in one piece."""
+    cases = orjson.loads(payloads.read(result))["results"]
+    return _reply(parent, b"".join(orjson.dumps(case, option=orjson.OPT_APPEND_NEWLINE) for case in cases))
+
+
+def files_of(arguments: tuple) -> list[Path]:
+    """The stored models that a task with these arguments will map."""
+    models = [each.model if isinstance(each, Order) else each for each in arguments]
+    return [model.packed for model in models if isinstance(model, StoredModel) and isinstance(model.packed, Path)]
+
+
 def prepare() -> None:
     """Does once, before the forks, what would otherwise slow each process's first request."""
     _blas()
@@ -191,9 +241,9 @@ def _reply(parent: Parent, data: bytes) -> Payload:
 
 
 def _load(stored: StoredModel) -> Model:
-    if stored.id in _models:
-        _models.move_to_end(stored.id)
-        return _models[stored.id][0]
+    if (key := (OWNER.get(), stored.id)) in _models:
+        _models.move_to_end(key)
+        return _models[key][0]
     # Some kernels take only writable arrays. None writes to them, so the mapped pages stay shared.
     buffer: bytearray | mmap.mmap
     if isinstance(stored.packed, bytes):
@@ -203,8 +253,8 @@ def _load(stored: StoredModel) -> Model:
             buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     while _models and (len(_models) >= _KEPT_MODELS or len(buffer) + sum(s for _, s in _models.values()) > _KEPT_BYTES):
         _models.popitem(last=False)
-    _models[stored.id] = packed.loads(buffer), len(buffer)
-    return _models[stored.id][0]
+    _models[key] = packed.loads(buffer), len(buffer)
+    return _models[key][0]
 
 
 @functools.cache

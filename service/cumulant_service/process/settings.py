@@ -1,9 +1,10 @@
 """What an operator can set. Each field is also the environment variable `CUMULANT_<FIELD>`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from cumulant.solving import machine
@@ -35,6 +36,12 @@ class Settings(BaseSettings):
     max_stored_mb: float = Field(100 * 1024, gt=0)
     job_retention_hours: float = Field(7 * 24, gt=0)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_a_services_address(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Kubernetes sets CUMULANT_PORT to `tcp://...` in every pod beside a Service named cumulant."""
+        return {name: value for name, value in given.items() if name != "port" or "://" not in str(value)}
+
     @field_validator("root_path")
     @classmethod
     def _one_leading_slash(cls, path: str) -> str:
@@ -47,7 +54,7 @@ class Settings(BaseSettings):
     @property
     def store_url(self) -> str:
         if self.database_url is None:
-            return f"sqlite:///{self.data_dir.resolve() / 'cumulant.sqlite'}"
+            return f"sqlite:///{quote(str(self.data_dir.resolve() / 'cumulant.sqlite'))}"
         return self.database_url.get_secret_value()
 
 

@@ -1,6 +1,5 @@
 """Jobs that an operation has accepted."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, suppress
 from typing import Annotated
@@ -9,14 +8,13 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 
-from cumulant_service.http import payloads
-from cumulant_service.http.payloads import Payload
 from cumulant_service.http.problems import Problem
-from cumulant_service.routes import exchange
+from cumulant_service.routes import documents, exchange
+from cumulant_service.routes.documents import job_response
 from cumulant_service.routes.exchange import Cursor, Limit, json_bytes, owner_of, respond, service_of
 from cumulant_service.schemas.jobs import Job, JobPage, Status
 from cumulant_service.service import Service
-from cumulant_service.store import blobs, jobs
+from cumulant_service.store import jobs
 
 MOST_WAIT_SECONDS = 30.0
 _CANCEL_WAIT_SECONDS = 7.0
@@ -26,6 +24,7 @@ Wait = Annotated[
     float,
     Query(ge=0, allow_inf_nan=False, description="Hold until the job ends, for this many seconds but at most 30."),
 ]
+WithResults = Annotated[bool, Query(description="`false` leaves out a batch's `result.results`, which may be huge.")]
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -41,13 +40,13 @@ async def list_jobs(
 
 
 @router.get("/{id}", operation_id="get_job", summary="A job, with its result once it has one", response_model=Job)
-async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
+async def get_job(request: Request, id: str, wait: Wait = 0, results: WithResults = True) -> Response:
     service = service_of(request)
     job = await service.database.read(jobs.get, owner_of(request), id)
     if wait and job.finished is None:
         with service.watch.stream(), exchange.WhileConnected(request):
             job = await service.watch.end(job, min(wait, MOST_WAIT_SECONDS))
-    return await job_response(service, job)
+    return await job_response(service, job, with_cases=results)
 
 
 @router.get(
@@ -57,59 +56,51 @@ async def get_job(request: Request, id: str, wait: Wait = 0) -> Response:
     response_class=Response,
     responses={200: {"content": {EventSourceResponse.media_type: {"schema": {"type": "string"}}}}},
 )
-async def follow_job(request: Request, id: str) -> Response:
-    """Each `progress` event holds the job's `progress` and `status`. The last, `done`, holds the whole job."""
+async def follow_job(request: Request, id: str, results: WithResults = True) -> Response:
+    """A `progress` event holds the job's `progress`, `status` and `jobs_ahead`. The last, `done`, holds the job."""
     service = service_of(request)
     job = await service.database.read(jobs.get, owner_of(request), id)
     afterwards = ExitStack()
     afterwards.enter_context(service.watch.stream())
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    response = exchange.ClosingResponse(_events(service, job, afterwards), 200, headers, EventSourceResponse.media_type)
+    response = exchange.ClosingResponse(_events(service, job, results), 200, headers, EventSourceResponse.media_type)
     response.afterwards = afterwards
     return response
 
 
+@router.get(
+    "/{id}/request",
+    operation_id="get_job_request",
+    summary="The body that a job was sent with",
+    responses={200: {"content": {exchange.JSON: {"schema": {"type": "object"}}}}},
+)
+async def get_job_request(request: Request, id: str) -> Response:
+    """One that was gzipped comes back so, with `Content-Encoding`."""
+    service = service_of(request)
+    return await documents.request_response(service, await service.database.read(jobs.get, owner_of(request), id))
+
+
 @router.post("/{id}/cancel", operation_id="cancel_job", summary="Stop a job and keep its answer", response_model=Job)
-async def cancel_job(request: Request, id: str) -> Response:
+async def cancel_job(request: Request, id: str, results: WithResults = True) -> Response:
     """Answers once the job has stopped, or after 7 s if its worker does not respond."""
     service, owner = service_of(request), owner_of(request)
     job = await service.database.write(jobs.cancel, owner, id)
     service.watch.poke(id)
-    return await job_response(service, await service.watch.end(job, _CANCEL_WAIT_SECONDS))
+    return await job_response(service, await service.watch.end(job, _CANCEL_WAIT_SECONDS), with_cases=results)
 
 
 @router.delete("/{id}", operation_id="delete_job", summary="Delete a job, stopping it if need be", status_code=204)
 async def delete_job(request: Request, id: str) -> None:
     await service_of(request).database.write(jobs.delete, owner_of(request), id)
+    service_of(request).deleted_something.set()
 
 
-async def job_response(
-    service: Service, job: sa.Row, status: int = 200, headers: dict[str, str] | None = None
-) -> Response:
-    return respond(*await _document(service, job), status=status, headers=headers)
-
-
-async def _document(service: Service, job: sa.Row) -> list[Payload]:
-    """The job as JSON. Its result may be huge, so it is passed on as it was stored."""
-    result: Payload | None = b"null"
-    if job.result_blob is not None:
-        reading = asyncio.create_task(service.database.read(blobs.get, job.result_blob, service.scratch.new_path()))
-        try:
-            result = await asyncio.shield(reading)
-        except asyncio.CancelledError:  # the client has left, but its file is still being written
-            reading.add_done_callback(lambda _: payloads.discard(None if reading.exception() else reading.result()))
-            raise
-    if result is None:
-        raise jobs.not_found(job.id)
-    return [json_bytes(jobs.describe(job))[:-1] + b',"result":', result, b"}"]
-
-
-async def _events(service: Service, job: sa.Row, afterwards: ExitStack) -> AsyncIterator[bytes]:
+async def _events(service: Service, job: sa.Row, with_cases: bool) -> AsyncIterator[bytes]:
     """Ends without `done` if the job is deleted or the server stops."""
     sent = None
     with suppress(Problem):
         while True:
-            progress = job.progress | {"status": job.status}
+            progress = jobs.progress_of(job) | {"status": job.status, "jobs_ahead": job.jobs_ahead}
             yield b": ping\n\n" if progress == sent else b"event: progress\ndata: %s\n\n" % json_bytes(progress)
             sent = progress
             if job.finished is not None:
@@ -117,7 +108,8 @@ async def _events(service: Service, job: sa.Row, afterwards: ExitStack) -> Async
             if service.watch.closed:
                 return
             job = await service.watch.change(job, _PING_SECONDS)
-        parts = await _document(service, job)
-        afterwards.callback(payloads.discard, parts[1])
-        async for chunk in exchange.stream(b"event: done\ndata: ", *parts, b"\n\n"):
-            yield chunk
+        _, document = await documents.job_document(service, job, with_cases)
+        yield b"event: done\ndata: "
+        async for piece in document:
+            yield piece
+        yield b"\n\n"

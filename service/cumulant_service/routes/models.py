@@ -44,10 +44,9 @@ async def store_model(request: Request, format: Format = None, encoding: Encodin
     try:
         with exchange.WhileConnected(request), exchange.reading():
             await service.wait_until_started()
-            with await service.pool.acquire(received.reading_need(), exchange.CHORE_PATIENCE_SECONDS) as lease:
-                model, facts = await lease.solver.call(
-                    tasks.pack, received.body, format, encoding, form_type, seconds=exchange.CHORE_SECONDS
-                )
+            model, facts = await service.pool.chore(
+                received.reading_need(), tasks.pack, received.body, format, encoding, form_type
+            )
     finally:
         payloads.discard(received.body.payload)
     row, is_new = await service.catalogue.add(owner_of(request), model, facts, service.settings.max_stored_mb)
@@ -86,6 +85,7 @@ async def export_model(
 async def delete_model(request: Request, id: str) -> None:
     """Jobs that were accepted with it still run."""
     await service_of(request).catalogue.delete(owner_of(request), id)
+    service_of(request).deleted_something.set()
 
 
 async def _from_model(request: Request, model_id: str, task: Callable[..., Payload], argument: Any) -> Payload:
@@ -94,5 +94,4 @@ async def _from_model(request: Request, model_id: str, task: Callable[..., Paylo
         await service.wait_until_started()
         copy = await service.catalogue.find(owner_of(request), model_id)
         need = Need("express" if copy.size <= exchange.SMALL_MODEL else "direct")
-        with await service.pool.acquire(need, exchange.CHORE_PATIENCE_SECONDS) as lease:
-            return await lease.solver.call(task, copy.model, argument, seconds=exchange.CHORE_SECONDS)
+        return await service.pool.chore(need, task, copy.model, argument)

@@ -5,6 +5,8 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
 
 import orjson
 import structlog
@@ -17,10 +19,10 @@ from cumulant_service.http.problems import Problem
 from cumulant_service.operations import OPERATIONS, Operation
 from cumulant_service.pool import tasks
 from cumulant_service.pool.catalogue import Copy
-from cumulant_service.pool.pool import Lane, Lease, Need, overloaded
+from cumulant_service.pool.pool import CHORE_PATIENCE_SECONDS, CHORE_SECONDS, Lane, Lease, Need, overloaded
 from cumulant_service.pool.solver import SolverLost
 from cumulant_service.routes import exchange
-from cumulant_service.routes.jobs import job_response
+from cumulant_service.routes.documents import job_response
 from cumulant_service.store import jobs
 
 MOST_DIRECT_SECONDS = 30.0
@@ -32,6 +34,10 @@ log = structlog.get_logger()
 router = APIRouter(tags=["operations"])
 
 
+class _Unstarted(Exception):
+    """The solver had died before it got the work, which another can do."""
+
+
 class _Call:
     """One request to an operation, whose body has arrived."""
 
@@ -41,18 +47,23 @@ class _Call:
         self.service, self.owner = exchange.service_of(request), exchange.owner_of(request)
 
     async def answer(self) -> Response:
-        pool, body = self.service.pool, self.received.body
         if self.received.tiny:
-            outline = _outline_here(body)
+            outline = _outline_here(self.received.body)
             if not self._is_job(outline):
                 return await self._answer_directly(outline)
-        # Only a solver process may read a larger body, so that takes its turn before its budget is known.
-        with await pool.acquire(self.received.reading_need(), exchange.CHORE_PATIENCE_SECONDS) as lease:
+        while True:
+            with exchange.reading(), suppress(_Unstarted):
+                return await self._read_and_answer()
+
+    async def _read_and_answer(self) -> Response:
+        """Only a solver process may read a larger body, so that takes its turn before its budget is known."""
+        pool = self.service.pool
+        with await pool.acquire(self.received.reading_need(), CHORE_PATIENCE_SECONDS) as lease:
             waited = time.monotonic() - self.started
-            with exchange.reading():
-                outline = await lease.solver.call(tasks.outline, body, seconds=exchange.CHORE_SECONDS)
+            outline = await _chore(lease, tasks.outline, self.received.body)
             if is_job := self._is_job(outline):
-                fingerprint = await self._check(lease)
+                keyed = "idempotency-key" in self.request.headers
+                fingerprint = await _chore(lease, tasks.check, self.operation.name, keyed)
             elif waited > _patience(outline):
                 raise overloaded()
             elif pool.resize(lease, outline.memory_mb):
@@ -88,10 +99,13 @@ class _Call:
     async def _solve(
         self, lease: Lease, outline: Outline, body: tasks.Body | None, copy: Copy | None
     ) -> Response | None:
-        """None if it proved too long for a shared lease or for the express lane."""
+        """None if it proved too long for a shared lease or for the express lane, or its solver was dead."""
         name, as_npz = self.operation.name, openapi.NPZ in self.request.headers.get("accept", "")
         model = copy.model if copy else None
         order = tasks.Order(name, body, model, self.started, lease.memory_mb, lease.threads, as_npz=as_npz)
+        order.owner = self.owner
+        if name == "plan":
+            order.workers = self.service.queue.workers
         if lease.need.shares:
             order.gives_way = "unasked"
         elif lease.lane == "express":
@@ -105,11 +119,6 @@ class _Call:
         if answer is None:
             return None
         return exchange.respond(answer.payload, media_type=openapi.NPZ if as_npz else exchange.JSON)
-
-    async def _check(self, lease: Lease) -> str:
-        keyed = "idempotency-key" in self.request.headers
-        with exchange.reading():
-            return await lease.solver.call(tasks.check, self.operation.name, keyed, seconds=exchange.CHORE_SECONDS)
 
     async def _accept(self, outline: Outline, fingerprint: str) -> Response:
         service, settings = self.service, self.service.settings
@@ -125,6 +134,13 @@ class _Call:
         service.queue.wake()
         log.info("job accepted", job_id=job.id)
         return await job_response(service, job, 202, {"Location": f"{settings.root_path}/v1/jobs/{job.id}"})
+
+
+async def _chore(lease: Lease, task: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return await lease.solver.call(task, *arguments, seconds=CHORE_SECONDS)
+    except SolverLost as lost:
+        raise _Unstarted if lost.reason == "unstarted" else lost from None
 
 
 def _outline_here(body: tasks.Body) -> Outline:

@@ -12,7 +12,7 @@ from cumulant_service.http import openapi
 from cumulant_service.http.gateway import Gateway, problem_response
 from cumulant_service.http.problems import Problem
 from cumulant_service.http.security import Guard
-from cumulant_service.routes import jobs, models, operations, page, probes
+from cumulant_service.routes import jobs, models, operations, page, probes, results
 from cumulant_service.service import Service
 
 
@@ -26,7 +26,7 @@ def describe_app() -> FastAPI:
         redirect_slashes=False,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    for module in (operations, models, jobs, probes, page):
+    for module in (operations, models, jobs, results, probes, page):
         app.include_router(module.router)
     openapi.complete(app)
     return app

@@ -3,6 +3,7 @@
 import os
 import resource
 import sys
+import tempfile
 from typing import Any, NoReturn
 
 import structlog
@@ -32,6 +33,7 @@ def _run(overrides: dict[str, Any], serves_requests: bool) -> NoReturn:
         logs.configure(settings.log_level)
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         _allow_more_files()
+        _ensure_a_temporary_folder(settings)
         launch.start_template(settings)
 
         from cumulant_service.server.listener import listen  # slow to import, so it overlaps with the template's start
@@ -54,6 +56,15 @@ def _allow_more_files() -> None:
     """The usual soft limit, 1,024, is less than the connections that may be waiting."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+
+
+def _ensure_a_temporary_folder(settings: Settings) -> None:
+    """A read-only root has none, and the template's socket needs one."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        (folder := settings.data_dir.resolve() / "tmp").mkdir(exist_ok=True)
+        os.environ["TMPDIR"] = str(folder)
 
 
 def _leave(status: int) -> NoReturn:

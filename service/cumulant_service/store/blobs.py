@@ -9,9 +9,10 @@ from cumulant_service.http import payloads
 from cumulant_service.http.payloads import Payload
 from cumulant_service.http.problems import Problem
 from cumulant_service.process.settings import MB
-from cumulant_service.store.tables import blobs, chunks, jobs, models
+from cumulant_service.store.tables import blobs, chunks, jobs, models, parts
 
-_USES = (models.c.blob, jobs.c.model_blob, jobs.c.request_blob, jobs.c.result_blob)
+_USES = (models.c.blob, jobs.c.model_blob, jobs.c.request_blob, jobs.c.result_blob, parts.c.lines_blob)
+_KEYS_AT_ONCE = 500  # well within either database's limit on a statement's parameters
 
 
 def require_room(connection: sa.Connection, owner: str, payload: Payload, quota_mb: float) -> None:
@@ -29,10 +30,17 @@ def put(connection: sa.Connection, owner: str, payload: Payload) -> str:
     return key
 
 
+def size_of(connection: sa.Connection, key: str) -> int | None:
+    return connection.scalar(sa.select(blobs.c.size).where(blobs.c.key == key))
+
+
+def chunk(connection: sa.Connection, key: str, position: int) -> bytes | None:
+    return connection.scalar(sa.select(chunks.c.data).filter_by(blob=key, position=position))
+
+
 def get(connection: sa.Connection, key: str, path: Path, as_file: bool = False) -> Payload | None:
     """None if it has been deleted. It is written to `path` if it is large, or with `as_file`."""
-    size = connection.scalar(sa.select(blobs.c.size).where(blobs.c.key == key))
-    if size is None:
+    if (size := size_of(connection, key)) is None:
         return None
     query = sa.select(chunks.c.data).where(chunks.c.blob == key).order_by(chunks.c.position)
     pieces = connection.scalars(query.execution_options(yield_per=1) if size > payloads.CHUNK else query)
@@ -45,7 +53,8 @@ def get(connection: sa.Connection, key: str, path: Path, as_file: bool = False) 
 
 def release(connection: sa.Connection, *keys: str | None) -> None:
     """Deletes those that no row names any more."""
-    if held := [key for key in keys if key is not None]:
+    given = [key for key in keys if key is not None]
+    for held in (given[first : first + _KEYS_AT_ONCE] for first in range(0, len(given), _KEYS_AT_ONCE)):
         # Two that let go of one blob at once take turns, so that the second sees that it is the last.
         connection.execute(sa.select(blobs.c.key).where(blobs.c.key.in_(held)).with_for_update(key_share=True))
         connection.execute(blobs.delete().where(blobs.c.key.in_(held), *_UNUSED))

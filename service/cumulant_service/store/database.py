@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,29 +18,19 @@ from alembic.script import ScriptDirectory
 
 from cumulant_service.http.problems import Problem, storage_full
 from cumulant_service.process.settings import CannotStart
-from cumulant_service.store import tables
+from cumulant_service.store import engines, tables
 
 T = TypeVar("T")
 
 _THREADS = 6  # for reading, and as many for writing
-_SQLITE_SETTINGS = (
-    "busy_timeout=60000",
-    "synchronous=FULL",
-    "foreign_keys=ON",
-    "secure_delete=FAST",  # so that a deletion needs little room on a full disk
-    "journal_size_limit=67108864",
-)
-_POSTGRES_SETTINGS = {
-    "connect_timeout": 5,
-    "tcp_user_timeout": 15_000,
-    "keepalives_idle": 10,
-    "application_name": "cumulant",
-}
+_MOST_CONNECTIONS = 20
+_PAGES_AT_ONCE = 4096  # that SQLite gives back to the disk, while other writers wait
+_REBUILDING_SHARE = 0.25  # of a file that cannot shrink in place: when this much is free, it is rewritten
 
 
 class Database:
     def __init__(self, url: str) -> None:
-        self.engine = _engine(url)
+        self.engine = engines.engine_for(url, _MOST_CONNECTIONS)
         self.url = self.engine.url.render_as_string(hide_password=False)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         # SQLite has one writer at a time, and makes the others sleep and try again. A lock is quicker.
@@ -86,22 +76,70 @@ class Database:
         known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
         if self.is_sqlite:
             with self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")  # it takes effect in a new file
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         with self._transaction() as connection:
             tables.take_turns(connection, "migrations")
-            found = MigrationContext.configure(connection).get_current_revision()
-            if found is not None and found not in known:
-                raise CannotStart(
-                    f"The store's schema is version {found}, which is newer than this Cumulant knows ({max(known)}). "
-                    "Upgrade Cumulant, or restore a backup."
-                )
+            if not self.is_sqlite:
+                engines.check_postgres(connection)
+            _check_version(connection, known)
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
+
+    def shrink(self) -> None:
+        """Gives the room of deleted rows back to the disk. PostgreSQL's own vacuum sees to that there."""
+        if not self.is_sqlite:
+            return
+        with suppress(sqlite3.Error, sa.exc.SQLAlchemyError), self.engine.connect() as connection:
+            raw: Any = connection.connection.driver_connection
+
+            def pragma(name: str) -> int:
+                return raw.execute(f"PRAGMA {name}").fetchone()[0]
+
+            if not (free := pragma("freelist_count")):
+                return
+            if pragma("auto_vacuum"):
+                for _ in range(0, free, _PAGES_AT_ONCE):
+                    with self._writing:
+                        raw.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            elif free > _REBUILDING_SHARE * pragma("page_count"):
+                with self._writing:
+                    raw.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
+            self._empty_the_log(raw)
+
+    def _empty_the_log(self, raw: sqlite3.Connection) -> None:
+        """Unless a long reader, such as a backup, still needs it."""
+        patience = raw.execute("PRAGMA busy_timeout").fetchone()[0]
+        try:
+            raw.executescript("PRAGMA busy_timeout=200; PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            raw.execute(f"PRAGMA busy_timeout={patience}")
 
     def close(self) -> None:
         for threads in (self._readers, self._writers, self._prober):
             threads.shutdown(wait=False, cancel_futures=True)
         self.engine.dispose()
+
+
+def _check_version(connection: sa.Connection, known: set[str]) -> None:
+    found, names = (
+        set(MigrationContext.configure(connection).get_current_heads()),
+        sa.inspect(connection).get_table_names(),
+    )
+    if found and not {"blobs", "chunks", "executors"} <= set(names):
+        raise CannotStart(
+            f"This database's alembic_version ({min(found)}) belongs to another program. "
+            "Give Cumulant a database of its own."
+        )
+    if not found and (taken := set(names) & set(tables.metadata.tables)):
+        raise CannotStart(
+            f"This database's table {min(taken)} belongs to another program. Give Cumulant a database of its own."
+        )
+    if found - known:
+        raise CannotStart(
+            f"The store's schema is version {max(found)}, which is newer than this Cumulant knows ({max(known)}). "
+            "Upgrade Cumulant, or restore a backup."
+        )
 
 
 @contextmanager
@@ -114,31 +152,3 @@ def as_problems() -> Iterator[None]:
         if getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL or getattr(cause, "sqlstate", "") == "53100":
             raise storage_full() from None
         raise Problem("unavailable", "The server cannot use its store. Try again shortly.") from None
-
-
-def _engine(text: str) -> sa.Engine:
-    try:
-        url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        url = sa.URL.create("unknown")
-    options = {"pool_size": 8, "max_overflow": 2 * _THREADS, "hide_parameters": True}
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        settings = {name: value for name, value in _POSTGRES_SETTINGS.items() if name not in url.query}
-        url = url.set(drivername="postgresql+psycopg")
-        engine = sa.create_engine(url, pool_pre_ping=True, connect_args=settings, **options)
-        # A frozen process must not keep its locks on jobs that another has to take over.
-        _on_connect(engine, ["SET idle_in_transaction_session_timeout = '10s'"])
-    elif url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        engine = sa.create_engine(url, connect_args={"isolation_level": "IMMEDIATE"}, **options)
-        _on_connect(engine, [f"PRAGMA {setting}" for setting in _SQLITE_SETTINGS])
-    else:
-        raise CannotStart("database_url: it must look like postgresql://user:password@host/name or sqlite:///path.")
-    return engine
-
-
-def _on_connect(engine: sa.Engine, statements: list[str]) -> None:
-    @sa.event.listens_for(engine, "connect")
-    def prepare(connection: Any, record: Any) -> None:
-        for statement in statements:
-            connection.execute(statement)
-        connection.commit()

@@ -12,15 +12,20 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
+from cumulant.operations.outputs.results import as_dict
+from cumulant.solving.bracket import Bracket
+from cumulant.solving.budget import Progress
+from cumulant.solving.diagnostics import Diagnostics
 from cumulant_service.http.bodies import Outline
 from cumulant_service.http.payloads import Payload
 from cumulant_service.http.problems import Problem
 from cumulant_service.operations import OPERATIONS
-from cumulant_service.store import blobs, models, tables
+from cumulant_service.store import blobs, fairness, models, tables, work
 from cumulant_service.store.tables import jobs
 
 ACTIVE = ("queued", "running")
-NO_PROGRESS = {"seconds": 0.0, "log_z": {"lower": None, "upper": None, "estimate": None, "exact": False}, "done": None}
+NO_PROGRESS = as_dict(Progress(0.0, Bracket()))
+_SHOWN = sa.select(jobs, fairness.JOBS_AHEAD)
 
 # Puts the job on the queue in the same transaction, under the workflow id that its row now has.
 Enqueue = Callable[[sa.Connection, sa.Row], None]
@@ -43,15 +48,16 @@ def not_found(job_id: str) -> Problem:
 def accept(connection: sa.Connection, job: Submission, enqueue: Enqueue, most_queued: int, quota_mb: float) -> sa.Row:
     if job.idempotency_key is not None:
         tables.take_turns(connection, job.owner, job.idempotency_key)
-        query = sa.select(jobs).filter_by(owner=job.owner, idempotency_key=job.idempotency_key)
+        query = _SHOWN.where(jobs.c.owner == job.owner, jobs.c.idempotency_key == job.idempotency_key)
         if earlier := connection.execute(query).first():
             if earlier.fingerprint != job.fingerprint:
                 raise Problem("conflict", "Idempotency-Key: it was used for another request. Choose a new one.")
             return earlier
     model_id = job.outline.model_id
     model = None if model_id is None else models.get(connection, job.owner, model_id, hold=True)
-    if counts(connection).get("queued", 0) >= most_queued:
-        raise Problem("overloaded", f"The queue is full, with {most_queued} jobs waiting. Try again later.")
+    waiting = sa.select(sa.func.count()).where(jobs.c.status == "queued", jobs.c.owner == job.owner)
+    if connection.execute(waiting).scalar_one() >= most_queued:
+        raise Problem("overloaded", f"The queue is full, with {most_queued} of your jobs waiting. Try again later.")
     blobs.require_room(connection, job.owner, job.body, quota_mb)
     values = {
         "id": uuid.uuid4().hex,
@@ -71,28 +77,29 @@ def accept(connection: sa.Connection, job: Submission, enqueue: Enqueue, most_qu
         "deaths": 0,
         "cancelling": False,
         "created": tables.now(),
+        "priority": fairness.next_priority(connection, job.owner),
     }
-    row = connection.execute(jobs.insert().returning(jobs), values).one()
-    enqueue(connection, row)
+    connection.execute(jobs.insert(), values)
+    enqueue(connection, row := connection.execute(_SHOWN.where(jobs.c.id == values["id"])).one())
     return row
 
 
 def get(connection: sa.Connection, owner: str, job_id: str, hold: bool = False) -> sa.Row:
-    query = sa.select(jobs).filter_by(owner=owner, id=job_id)
-    if tables.ID.fullmatch(job_id) and (row := connection.execute(query.with_for_update() if hold else query).first()):
+    query = (sa.select(jobs).with_for_update() if hold else _SHOWN).where(jobs.c.owner == owner, jobs.c.id == job_id)
+    if tables.ID.fullmatch(job_id) and (row := connection.execute(query).first()):
         return row
     raise not_found(job_id)
 
 
 def get_many(connection: sa.Connection, job_ids: list[str]) -> dict[str, sa.Row]:
-    return {row.id: row for row in connection.execute(sa.select(jobs).where(jobs.c.id.in_(job_ids)))}
+    return {row.id: row for row in connection.execute(_SHOWN.where(jobs.c.id.in_(job_ids)))}
 
 
 def page(
     connection: sa.Connection, owner: str, status: str | None, limit: int, cursor: str | None
 ) -> tuple[list[sa.Row], str | None]:
     conditions = [jobs.c.owner == owner, sa.true() if status is None else jobs.c.status == status]
-    return tables.page(connection, jobs, conditions, limit, cursor)
+    return tables.page(connection, jobs, _SHOWN.where(*conditions), limit, cursor)
 
 
 def counts(connection: sa.Connection) -> dict[str, int]:
@@ -134,13 +141,21 @@ def claim(connection: sa.Connection, job: sa.Row) -> sa.Row | None:
     )
 
 
-def record(connection: sa.Connection, job: sa.Row, progress: dict[str, Any]) -> sa.Row | None:
-    return _update(connection, job, progress=progress)
+def record(
+    connection: sa.Connection, job: sa.Row, progress: dict[str, Any], saved: dict[str, bytes], spent: float | None
+) -> sa.Row | None:
+    """A bound and what earned it are committed together."""
+    if row := _update(connection, job, progress=progress, kept_seconds=spent or job.kept_seconds):
+        work.save(connection, job.id, saved)
+    return row
 
 
-def hand_back(connection: sa.Connection, job: sa.Row, enqueue: Enqueue, died: bool = False) -> None:
-    """To the queue, in its old place."""
-    if row := _update(connection, job, status="queued", workflow=uuid.uuid4().hex, deaths=job.deaths + died):
+def hand_back(
+    connection: sa.Connection, job: sa.Row, enqueue: Enqueue, died: bool = False, priority: int | None = None
+) -> None:
+    """To the queue, in its old place unless it is given another."""
+    turn = {"workflow": uuid.uuid4().hex, "priority": priority or job.priority}
+    if row := _update(connection, job, status="queued", deaths=job.deaths + died, **turn):
         enqueue(connection, row)
 
 
@@ -163,8 +178,8 @@ def finish_cancelled(connection: sa.Connection, job: sa.Row) -> bool:
         operation = OPERATIONS[job.operation]
         lost = {name: None for name, field in operation.response.model_fields.items() if field.is_required()}
         warnings = ["The run was interrupted, so only its bracket was kept."]
-        diagnostics = {"stop": "cancelled", "exact_outputs": [], "seconds": job.progress["seconds"], "runs": []}
-        kept = {operation.bracket: job.progress["log_z"], "diagnostics": diagnostics | {"warnings": warnings}}
+        diagnostics = as_dict(Diagnostics("cancelled", [], job.progress["seconds"], warnings, []))
+        kept = {operation.bracket: progress_of(job)["log_z"], "diagnostics": diagnostics}
         result = orjson.dumps(lost | kept)
     return finish(connection, job, "cancelled", result)
 
@@ -173,14 +188,20 @@ def finish(
     connection: sa.Connection, job: sa.Row, status: str, result: Payload | None = None, problem: Problem | None = None
 ) -> bool:
     ended = {"status": status, "finished": tables.now(), "problem": problem and problem.json().decode()}
-    if not _update(connection, job, model_blob=None, request_blob=None, **ended):
+    if not _update(connection, job, model_blob=None, **ended):
         return False
     if result is not None:
         connection.execute(
             jobs.update().filter_by(id=job.id), {"result_blob": blobs.put(connection, job.owner, result)}
         )
-    blobs.release(connection, job.model_blob, job.request_blob)
+    blobs.release(connection, job.model_blob)
+    work.keep_only_lines(connection, job.id)
     return True
+
+
+def progress_of(job: sa.Row) -> dict[str, Any]:
+    """With every field that this version has, whichever version stored it."""
+    return NO_PROGRESS | job.progress | {"log_z": NO_PROGRESS["log_z"] | job.progress["log_z"]}
 
 
 def describe(job: sa.Row) -> dict[str, Any]:
@@ -194,7 +215,9 @@ def describe(job: sa.Row) -> dict[str, Any]:
         "created_at": tables.as_datetime(job.created),
         "started_at": tables.as_datetime(job.started),
         "finished_at": tables.as_datetime(job.finished),
-        "progress": job.progress,
+        "seconds": job.seconds,
+        "jobs_ahead": job.jobs_ahead,
+        "progress": progress_of(job),
         "problem": job.problem and orjson.Fragment(job.problem),
     }
 
@@ -206,5 +229,6 @@ def _update(connection: sa.Connection, job: sa.Row, **values: Any) -> sa.Row | N
 
 
 def _delete(connection: sa.Connection, job: sa.Row) -> None:
+    work.delete(connection, job.id)
     connection.execute(jobs.delete().filter_by(id=job.id))
     blobs.release(connection, job.model_blob, job.request_blob, job.result_blob)

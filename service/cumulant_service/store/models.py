@@ -36,7 +36,7 @@ def get(connection: sa.Connection, owner: str, model_id: str, hold: bool = False
 
 
 def page(connection: sa.Connection, owner: str, limit: int, cursor: str | None) -> tuple[list[sa.Row], str | None]:
-    return tables.page(connection, models, [models.c.owner == owner], limit, cursor)
+    return tables.page(connection, models, sa.select(models).filter_by(owner=owner), limit, cursor)
 
 
 def delete(connection: sa.Connection, owner: str, model_id: str) -> None:

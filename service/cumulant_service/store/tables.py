@@ -3,7 +3,6 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -62,6 +61,13 @@ jobs = sa.Table(
     sa.Column("created", sa.BigInteger, nullable=False),
     sa.Column("started", sa.BigInteger),
     sa.Column("finished", sa.BigInteger, index=True),
+    sa.Column("priority", sa.Integer, nullable=False, server_default="0"),  # the lowest starts first
+    sa.Column(
+        "kept_seconds", sa.Double, nullable=False, server_default="0"
+    ),  # of the budget, that its records are worth
+    sa.Index("jobs_by_priority", "priority"),
+    sa.Index("jobs_by_turn", "status", "priority", "created"),
+    sa.Index("jobs_by_owners_turn", "owner", "priority"),
     sa.Index("jobs_by_age", "owner", "created", "id"),
     sa.Index("jobs_by_idempotency_key", "owner", "idempotency_key", unique=True),
 )
@@ -72,6 +78,41 @@ executors = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("slots", sa.Integer, nullable=False),
     sa.Column("beats", sa.BigInteger, nullable=False),
+    sa.Column("cores", sa.JSON),
+)
+
+records = sa.Table(
+    "records",
+    metadata,
+    sa.Column("job", sa.Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+offers = sa.Table(
+    "offers",
+    metadata,
+    sa.Column("job", sa.Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("count", sa.BigInteger, nullable=False),
+    sa.Column("open", sa.Boolean, nullable=False),  # to helpers
+)
+
+parts = sa.Table(
+    "parts",
+    metadata,
+    sa.Column("job", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    sa.Column("stop", sa.BigInteger, nullable=False),
+    sa.Column("executor", sa.Text),
+    sa.Column("turn", sa.Text),
+    sa.Column("serial", sa.Integer, nullable=False),  # from 1, in the order of finishing, and 0 until then
+    sa.Column("record", sa.LargeBinary),
+    sa.Column("lines_blob", sa.Text, sa.ForeignKey("blobs.key"), index=True),
+    sa.ForeignKeyConstraint(["job", "key"], ["offers.job", "offers.key"], ondelete="CASCADE"),
+    sa.Index("parts_by_serial", "job", "key", "serial"),
 )
 
 ID = re.compile("[0-9a-f]{32}")
@@ -88,10 +129,10 @@ def as_datetime(microseconds: int | None) -> datetime | None:
 
 
 def page(
-    connection: sa.Connection, table: sa.Table, conditions: list[Any], limit: int, cursor: str | None
+    connection: sa.Connection, table: sa.Table, query: sa.Select, limit: int, cursor: str | None
 ) -> tuple[list[sa.Row], str | None]:
     """The newest rows first, and the cursor of the next page."""
-    query = sa.select(table).where(*conditions).order_by(table.c.created.desc(), table.c.id.desc()).limit(limit + 1)
+    query = query.order_by(table.c.created.desc(), table.c.id.desc()).limit(limit + 1)
     if cursor is not None:
         created, last_id = cursor.strip().split("-")
         query = query.where(sa.tuple_(table.c.created, table.c.id) < (int(created), last_id))

@@ -49,7 +49,7 @@ def _is_spread(contraction: Contraction, allowance: Allowance, mode: int) -> boo
 
 
 def _wall_seconds(contraction: Contraction, allowance: Allowance, mode: int = LINEAR) -> float:
-    seconds, count = contraction.seconds(allowance.threads, mode), allowance.journal.workers.count
+    seconds, count = contraction.seconds(allowance.threads, mode), max(allowance.journal.workers.count, 1)
     busy = contraction.slices / (count * math.ceil(contraction.slices / count))
     return seconds / max(speedup(allowance) * busy, 1.0)
 
@@ -57,7 +57,7 @@ def _wall_seconds(contraction: Contraction, allowance: Allowance, mode: int = LI
 def divided(graph: Graph, contraction: Contraction, goal: Goal, allowance: Allowance) -> Pausing[Contraction]:
     """Sliced further, where that lets every worker take part or keeps a kill from losing much."""
     best = option = contraction
-    least, others = _wall_seconds(contraction, allowance), allowance.journal.workers.count - 1
+    least, others = _wall_seconds(contraction, allowance), max(allowance.journal.workers.count - 1, 0)
     if contraction.memory(goal.threads) > goal.memory:
         return contraction
     while (seconds := option.seconds(goal.threads)) > _LONG_SECONDS and goal.patient():

@@ -11,8 +11,19 @@ from cumulant.numerics.kernels import FloatRows
 from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseResults
 from cumulant.solving.bracket import Bracket
 
+_SINGLE = ("log_weight_mean", "log_weight_variance")
 # The outputs that have columns, in their order
-OUTPUTS = ("log_z", "log_evidence", "entropy", "beliefs", "belief_arrays", "belief_bounds", "information", "means")
+OUTPUTS = (
+    "log_z",
+    "log_evidence",
+    "entropy",
+    "beliefs",
+    "belief_arrays",
+    "belief_bounds",
+    "information",
+    "means",
+    *_SINGLE,
+)
 _BOUNDS = ("lower", "upper", "estimate")
 _SHOWN_COLUMNS = 24
 
@@ -22,6 +33,8 @@ def titles(output: str, value: Any) -> list[str]:
     if output in ("beliefs", "belief_bounds"):
         sides = [""] if output == "beliefs" else [" lower", " upper"]
         return [f"P({variable}={state}){side}" for variable in value for state in value[variable] for side in sides]
+    if output in _SINGLE:
+        return [output]
     if output == "information":
         return [f"I({variable})" for variable in value]
     if output == "belief_arrays":
@@ -31,6 +44,8 @@ def titles(output: str, value: Any) -> list[str]:
 
 def numbers(output: str, value: Any) -> Iterable[Any]:
     """One for each of the `titles`."""
+    if output in _SINGLE:
+        return [value]
     if hasattr(value, "array"):
         return value.array.ravel().tolist()
     if output in ("beliefs", "belief_bounds"):
@@ -86,8 +101,8 @@ def arrays(table: Stacked) -> dict[str, Any]:
             found[output] = dict(zip(_BOUNDS, block.T, strict=True))
         elif output == "information":
             found[output] = dict(zip(example, block.T, strict=True))
-        elif output == "means":
-            found[output] = block
+        elif output in ("means", *_SINGLE):
+            found[output] = block if output == "means" else block[:, 0]
         else:
             block = block.reshape(len(block), -1, 2) if output == "belief_bounds" else block
             rows = example.values() if isinstance(example, Mapping) else example
