@@ -16,6 +16,7 @@ from cumulant.model.conditioning import condition
 from cumulant.model.graph import Graph
 from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.incumbent import Incumbent
+from cumulant.solving.journal import LocalJournal
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
@@ -67,6 +68,54 @@ def test_map_agrees_with_enumeration(seed):
     assert result.log_weight.exact and result.diagnostics.stop == "exact"
     assert result.log_weight.lower <= chosen <= weights.max() <= result.log_weight.upper
     assert orjson.loads(orjson.dumps(as_dict(result)))["assignment"] == dict(result.assignment)
+
+
+@settings(max_examples=80)
+@given(seeds)
+def test_alternatives_agree_with_enumeration(seed):
+    model, rng = random_model(seed), np.random.default_rng(seed)
+    case, variables = random_case(model, rng), model.graph.variable_count
+    query = rng.permutation(variables)[: rng.integers(1, 4)].tolist() if seed % 3 == 0 else list(range(variables))
+    truth, count = truth_of(model, case), int(rng.choice([1, 2, 5, 40]))
+    if not truth.possible:
+        return
+    result = cumulant.map(model, **case, query=list(map(str, query)), count=count, budget=cumulant.Budget(600))
+    weights = weights_by_state(truth, query)
+    heaviest = np.sort(weights[weights > -np.inf])[::-1][:count]
+    states = [tuple(map(int, each.assignment.values())) for each in result.alternatives]
+    assert len(set(states)) == len(heaviest) and dict(result.assignment) == dict(result.alternatives[0].assignment)
+    assert [weights[state] for state in states] == pytest.approx(heaviest, rel=1e-9, abs=1e-7)
+    assert [each.log_weight for each in result.alternatives] == pytest.approx(heaviest, rel=1e-9, abs=1e-7)
+    assert [each.probability for each in result.alternatives] == pytest.approx(
+        np.exp(heaviest - float(truth.log_z)), abs=1e-7
+    )
+    assert "alternatives" in result.diagnostics.exact_outputs and result.diagnostics.stop == "exact"
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, True, "3", 10**6])
+def test_a_bad_count_is_refused(count):
+    with pytest.raises(cumulant.InvalidRequest, match="count: must be a whole number"):
+        cumulant.map(random_model(0), count=count)
+
+
+@pytest.mark.parametrize("query", [None, [str(variable) for variable in range(0, 80, 2)]])
+def test_a_resumed_run_starts_from_the_state_that_earned_its_bound(query):
+    rng, journal = np.random.default_rng(0), LocalJournal()
+    edges = np.array(list(itertools.combinations(range(80), 2)))
+    model = cumulant.ising(
+        fields=rng.normal(size=80), edges=edges, couplings=rng.normal(size=len(edges)), scale="log", domain="spin"
+    )
+
+    def run(polls, **control):
+        count = itertools.count()
+        control = cumulant.Control(1, lambda: next(count) >= polls, **control)
+        return cumulant.map(model, query=query, budget=cumulant.Budget(600), control=control)
+
+    first = run(30, journal=journal)
+    journal.restart()
+    resumed, forgetful = run(0, journal=journal, known=first.log_weight), run(2, known=first.log_weight)
+    assert resumed.log_weight.lower >= first.log_weight.lower > forgetful.log_weight.lower
+    assert dict(resumed.assignment) == dict(first.assignment) and resumed.log_weight.upper <= first.log_weight.upper
 
 
 @pytest.mark.usefixtures("no_elimination")

@@ -22,7 +22,7 @@ from cumulant.methods.pfaffian import solver as pfaffian
 from cumulant.methods.quadrature import solver as quadrature
 from cumulant.methods.trw import solver as trw
 from cumulant.operations.outputs.results import as_dict
-from cumulant.solving.steps import lifted
+from cumulant.solving.steps import Step, lifted
 from tests.lanes import lower_lane, upper_lane
 from tests.proofs import claims, forms
 from tests.proofs.models import KINDS, pick, random_document, random_evidence, random_network
@@ -319,6 +319,22 @@ def most_probable_when_wide(case):
     most_probable(case)
 
 
+def branch_and_bound(case):
+    """With no dual to settle it first, and buckets small enough to leave something to search."""
+    case.patch("maxima.most_probable._Search._ascend", lambda search: (step for step in [Step("dual", iterations=1)]))
+    case.patch("maxima.most_probable._Search._improve", lambda search: (step for step in ()))
+    case.patch("maxima.proof._MOST_ROWS", case.pick([0, 16, 2**19]))
+    most_probable_when_wide(case)
+
+
+def cooled_sum(case):
+    """The maximum, bounded by log Z at another temperature."""
+    case.patch("maxima.proof._LEAST_PASSES", math.inf)
+    case.patch("maxima.most_probable._Search._ascend", lambda search: (step for step in [Step("dual", iterations=1)]))
+    case.patch("maxima.most_probable._COLDNESS", case.pick([1, 6, 1000]))
+    most_probable_when_wide(case)
+
+
 def against_exact(case):
     """A model too large for the oracle, and wide enough to split. No bracket may miss that of the exact sum."""
     kind, count = case.pick(KINDS), case.rng.integers(13, 20)
@@ -417,7 +433,8 @@ SHARES = {
     exact: 10, simplified: 8, sliced: 2, barren: 3, batch: 3,
     naive_mean_field: 6, structured_mean_field: 4, mixture: 3, tree_reweighted: 11,
     decomposition: 5, mini_bucket: 7, bethe_bound: 7, estimates: 1, whole_portfolio: 2, directed: 4, grown_buckets: 4,
-    quadratic_bound: 3, from_brackets: 3, most_probable: 6, most_probable_when_wide: 4, conjugate: 1, fit: 1,
+    quadratic_bound: 3, from_brackets: 3, most_probable: 6, most_probable_when_wide: 2,
+    branch_and_bound: 2, cooled_sum: 1, conjugate: 1, fit: 1,
     project: 1, against_exact: 1, summed_spins: 2, parity_bound: 2,
     pfaffians: 3, permanents: 3, low_rank: 1, part_of_the_evidence: 3,
 }  # fmt: skip

@@ -78,7 +78,7 @@ def report(
     diagnostics = rest.pop("diagnostics")
     beliefs, bounds, assignment = (rest.pop(name, None) for name in ("beliefs", "belief_bounds", "assignment"))
     joints = rest.pop("joints") if joint_axes else ()
-    trace = rest.pop("trace", None)
+    trace, alternatives = rest.pop("trace", None), rest.pop("alternatives", None)
     information, sensitivity = rest.pop("information", None), rest.pop("sensitivity", None)
     has_network = (rest.pop("model", None) or {}).get("kind") == "bayesian_network"
     if has_network:
@@ -104,6 +104,8 @@ def report(
         sections.append(table([("seconds", "log Z"), *points]))
     if assignment:
         sections.append(table([("variable", "state"), *assignment.items()]))
+    if alternatives:
+        sections.append(table(_alternative_rows(alternatives)))
     return "\n".join([*sections, ending(diagnostics) + "\n"] if with_ending else sections)
 
 
@@ -164,6 +166,15 @@ def _belief_rows(beliefs: Any, bounds: Any, heading: str) -> Iterable[list[str]]
                 lower, upper = bounds[variable][state]
                 row.append(_interval(lower, upper, 6))
             yield row
+
+
+def _alternative_rows(alternatives: list[dict[str, Any]]) -> Iterable[list[str]]:
+    yield ["rank", "log weight", "probability", "differs from the best in"]
+    best = alternatives[0]["assignment"]
+    for rank, each in enumerate(alternatives, 1):
+        changes = ", ".join(f"{name}={state}" for name, state in each["assignment"].items() if state != best[name])
+        chance = "unknown" if each["probability"] is None else _belief(each["probability"])[0]
+        yield [str(rank), f"{each['log_weight']:.{_DIGITS}g}", chance, _value(changes) if changes else ""]
 
 
 def _joint_rows(axes: Axes, joint: Any, heading: str) -> Iterable[list[str]]:

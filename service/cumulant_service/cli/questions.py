@@ -161,6 +161,7 @@ def map(
     session: Session,
     observed: Observed,
     query: Annotated[Texts, _repeated("--query", "-q", metavar="VAR", help="Maximise these, and sum the rest.")] = None,
+    count: Annotated[int | None, Option("--count", "-n", help="Also list this many of the likeliest states.")] = None,
     uai: Annotated[bool, Option("--uai", help="Print the UAI competition's MPE layout, or MMAP with --query.")] = False,
 ) -> None:
     """Find the most probable state."""
@@ -168,7 +169,7 @@ def map(
 
     names = session.model.names
     chosen = arguments.variables(names, query)
-    answer = session.ask("map", **observed.fields(session), query=chosen)
+    answer = session.ask("map", **observed.fields(session), query=chosen, count=count)
     session.show(answer, (lambda plain: layouts.uai_map(plain, names, chosen)) if uai else display.report)
 
 

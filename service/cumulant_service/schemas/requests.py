@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from cumulant.limits import MAX_ALTERNATIVES
 from cumulant.operations.infer import Output
 from cumulant_service.schemas.base import Checked, Schema
 from cumulant_service.schemas.methods import MethodChoice
@@ -96,6 +97,8 @@ class PlanRequest(ObservedRequest):
 class MapRequest(ObservedRequest):
     query: list[str] | None = None
     """Maximise over these variables and sum out the rest. By default, maximise over all."""
+    count: Annotated[int, Field(ge=1, le=MAX_ALTERNATIVES), _WHOLE] | None = None
+    """Adds `alternatives`: this many of the heaviest states, with their probabilities."""
 
 
 class SampleRequest(ObservedRequest):

@@ -33,9 +33,14 @@ _CLIMBS = 12  # steps of one ascent
 _PATIENCE = 50  # ascents in a row that may find nothing better
 
 
-def maximise(graph: Graph, maximised: Bools, solver: Solver, allowance: Allowance) -> Steps:
-    """`solver` brackets sums. A step's `extras["assignment"]` has at least the weight of its `lower`."""
-    return _Search(graph, maximised, solver, allowance).run()
+def maximise(
+    graph: Graph, maximised: Bools, solver: Solver, allowance: Allowance, start: tuple[float, Ints] | None = None
+) -> Steps:
+    """`solver` brackets sums. A step's `extras["assignment"]` has at least the weight of its `lower`.
+
+    `start` is such a bound and state from an earlier run.
+    """
+    return _Search(graph, maximised, solver, allowance).run(start)
 
 
 class _Node(NamedTuple):
@@ -61,12 +66,14 @@ class _Search:
         self._lower, self._state = lower, state
         return Step(_METHOD, lower, estimate=lower, extras={"assignment": state})
 
-    def run(self) -> Steps:
+    def run(self, start: tuple[float, Ints] | None) -> Steps:
+        if start is not None:
+            yield self._keep(*start)
         yield Step("whole_sum", upper=peak_bound(self._graph).upper)
         # One joint state is a term of its own sum, so its weight is a first lower bound.
         task = Task(self._graph, allowance=self._allowance)
         seconds = max(min(_JOINT * self._allowance.seconds_left(), 0.3), 0.01)
-        for step in within(seconds, lambda task: most_probable.maximise(task.graph, task.allowance), task):
+        for step in within(seconds, lambda task: most_probable.find_heavy(task.graph, task.allowance), task):
             yield self._keep(step.lower, step.extras.get("assignment"))
         try:
             yield from decode.maximise(self._graph, self._allowance, self._maximised, share=_ELIMINATION)

@@ -1,6 +1,8 @@
 """The best joint state found so far, which takes the better parts of each one that it is offered."""
 
 import math
+import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +24,17 @@ def scope_strides(graph: Graph) -> Ints:
     return strides
 
 
+class Found(NamedTuple):
+    state: Ints
+    value: float  # its log-weight, to within `margin`
+    margin: float
+
+
 class Incumbent:
+    """Several threads may offer it states, and read `found`."""
+
     def __init__(self, graph: Graph, state: Ints) -> None:
-        self.graph, self.strides = graph, scope_strides(graph)
+        self.graph, self.strides, self._lock = graph, scope_strides(graph), threading.Lock()
         self._take(state, *self._terms(state))
 
     def entries(self, state: Ints) -> Longs:
@@ -33,8 +43,15 @@ class Incumbent:
         within = ragged.reduce_rows(np.add, state[graph.scopes] * self.strides, graph.scope_start)
         return graph.table_start[graph.table_of] + within
 
+    def weigh(self, state: Ints) -> Found:
+        return self._weighed(state, *self._terms(state))
+
     def offer(self, other: Ints) -> None:
         """The variables where two states differ fall into groups that share no factor. Each takes its better side."""
+        with self._lock:
+            self._fuse(other)
+
+    def _fuse(self, other: Ints) -> None:
         from scipy.sparse import coo_array, csgraph
 
         graph, differs = self.graph, other != self.state
@@ -62,9 +79,12 @@ class Incumbent:
         graph = self.graph
         return graph.unary[graph.state_start[:-1] + state], graph.weights * graph.tables[self.entries(state)]
 
-    def _take(self, state: Ints, unary: Floats, factors: Floats) -> None:
-        self.state, self._unary, self._factors = state, unary, factors
-        self.value = float(unary.sum() + factors.sum() + self.graph.constant)
+    def _weighed(self, state: Ints, unary: Floats, factors: Floats) -> Found:
+        value = float(unary.sum() + factors.sum() + self.graph.constant)
         size = float(np.abs(unary).sum() + np.abs(factors).sum() + abs(self.graph.constant))
         # NumPy adds in pairs, so a term passes through fewer than 64 additions.
-        self.margin = 70 * EPSILON * size if self.value > -math.inf else 0.0
+        return Found(state, value, 70 * EPSILON * size if value > -math.inf else 0.0)
+
+    def _take(self, state: Ints, unary: Floats, factors: Floats) -> None:
+        self._unary, self._factors = unary, factors
+        self.state, self.value, self.margin = self.found = self._weighed(state, unary, factors)

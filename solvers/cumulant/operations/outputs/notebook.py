@@ -26,12 +26,21 @@ class Result:
             elif isinstance(value, Mapping) and name in ("beliefs", "belief_bounds", "information", "assignment"):
                 heading = ["variable", *["state"] * name.startswith("belief"), name.replace("assignment", "state")]
                 tables.append(as_html(chain([heading], _by_variable(value))))
+            elif value and name == "alternatives":
+                rows = ([_text(each.log_weight), _text(each.probability), _changes(each, value[0])] for each in value)
+                tables.append(as_html(chain([["log weight", "probability", "differs from the best in"]], rows)))
             elif value is not None and name not in ("diagnostics", "results"):
                 singles.append((name, _text(value)))
         singles += [("stop", own.diagnostics.stop), *(("warning", text) for text in own.diagnostics.warnings)]
         for output, error in own.diagnostics.errors.items():
             singles.append((f"error of {output}", "unknown" if error is None else _text(error)))
         return "".join([as_html(singles), *tables])
+
+
+def _changes(alternative: Any, best: Any) -> str:
+    return ", ".join(
+        f"{name}={state}" for name, state in alternative.assignment.items() if state != best.assignment[name]
+    )
 
 
 def _by_variable(values: Mapping[str, Any]) -> Iterator[list[str]]:
