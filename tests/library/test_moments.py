@@ -6,8 +6,7 @@ import cumulant
 from cumulant.duality import statistics
 from cumulant.exact.circuit.covariance import Cost
 from cumulant.formats.document import to_dict
-from cumulant.operations.request.methods import METHODS
-from tests.enumeration import grid_edges, seeds
+from tests.enumeration import Truth, grid_edges, seeds
 from tests.families import entropy, random_family, spins, tied_magnet
 
 MOMENTS = ["means", "covariance", "entropy"]
@@ -72,7 +71,6 @@ def test_the_entropy_is_bracketed_without_exact_beliefs(seed):
     assert not bracket.exact and bracket.width < 1e-3
 
 
-@pytest.mark.skipif("monte_carlo" not in METHODS, reason="it needs the sampler")
 @pytest.mark.parametrize("seed", range(6))
 def test_a_covariance_that_does_not_fit_is_sampled_and_marked(seed, monkeypatch):
     monkeypatch.setattr(Cost, "fits", lambda *_: False)
@@ -81,7 +79,22 @@ def test_a_covariance_that_does_not_fit_is_sampled_and_marked(seed, monkeypatch)
     truth = covariance(listed.p(), listed.statistics)
     assert answer.covariance == pytest.approx(truth, abs=0.03 * abs(truth).max() + 1e-12)
     assert "covariance" not in answer.diagnostics.exact_outputs
-    assert "Gibbs" in answer.diagnostics.warnings[0]
+    assert answer.diagnostics.sources["covariance"] == "monte_carlo"
+    assert abs(answer.covariance - truth).max() <= 2 * answer.diagnostics.errors["covariance"] + 1e-12
+
+
+@given(seeds)
+def test_the_log_weights_moments_are_those_of_the_posted_model(seed):
+    listed, random = random_family(seed), np.random.default_rng(seed)
+    graph, beta = listed.model.graph, random.choice([0.0, 1.0, -0.5, 2.0])
+    likelihoods = random.uniform(0.1, 1, graph.states[0])
+    evidence = np.r_[np.log(likelihoods), np.zeros(len(graph.unary) - len(likelihoods))]
+    truth, logs = Truth(graph.tempered(beta), evidence), np.nan_to_num(Truth(graph).log_weights, neginf=0.0)
+    outputs = ["log_weight_mean", "log_weight_variance"]
+    answer = cumulant.infer(listed.model, outputs=outputs, beta=beta, likelihoods={"0": likelihoods})
+    assert answer.diagnostics.exact_outputs == ["log_z", *outputs]
+    assert answer.log_weight_mean == pytest.approx(truth.p @ logs, abs=1e-9)
+    assert answer.log_weight_variance == pytest.approx(truth.p @ (logs - truth.p @ logs) ** 2, abs=1e-8)
 
 
 def test_a_long_tied_chain_has_its_closed_form():

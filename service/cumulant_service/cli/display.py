@@ -83,7 +83,7 @@ def report(
     has_network = (rest.pop("model", None) or {}).get("kind") == "bayesian_network"
     if has_network:
         del rest["theta"]
-    errors = diagnostics["errors"]
+    errors = diagnostics.get("errors", {})  # a result stored by the first release has none
     labels = (_LABELS.get(name, name.replace("_", " ")) for name in rest)
     values = (_value(value) + (_error(errors[name]) if name in errors else "") for name, value in rest.items())
     sections = [table(zip(labels, values, strict=True))]
@@ -135,7 +135,7 @@ def _bracket(bracket: dict[str, Any]) -> str:
     text = f"in {_interval(lower, upper, _DIGITS)} (proved)"
     if lower is not None and upper is not None:
         text += f", gap {upper - lower:.3g}"
-    return text if estimate is None else f"{text}, estimate {estimate:.{_DIGITS}g}{_error(bracket['error'])}"
+    return text if estimate is None else f"{text}, estimate {estimate:.{_DIGITS}g}{_error(bracket.get('error'))}"
 
 
 def _error(error: float | None) -> str:

@@ -13,7 +13,7 @@ from cumulant.solving.steps import Estimate, Step, Steps
 # These rank the methods that measure no error, and are never reported.
 # The usual error of an estimate, as a share of the bracket's width: once its messages have settled, and before.
 _USUAL_ERROR = {"kikuchi": (0.02, 0.25), "bethe": (0.1, 0.2)}
-_OTHERS_ERROR = (0.08, 0.08)
+_OTHERS_ERROR = (0.15, 0.15)
 _USUAL_TRUTH = 0.3  # where it lies in the bracket
 _SETTLED_RESIDUAL = 1e-3
 _USELESS_BELIEF_ERROR = 0.3  # from which a measured belief is no better than an unmeasured one

@@ -16,7 +16,7 @@ from cumulant.solving.race import Runner, race
 from cumulant.solving.steps import Allowance, Step, Steps, Task, lifted, within
 from cumulant.structure.symmetries import find_symmetry
 
-_LOWER_MEMORY, _ESTIMATE_MEMORY = 0.35, 0.1  # shares; the upper bound has the rest
+_LOWER_MEMORY, _ESTIMATE_MEMORY = 0.3, 0.2  # shares; the upper bound has the rest
 _LEAST_SHARE = 0.25  # of the bounds' time: the slower side may be building something better
 _HELPED_SHARE = 0.05  # for the upper bound while another worker has it too: more loses less if that one leaves
 _PRECISE = 3e-3  # an error below which more time does more for the bounds

@@ -14,7 +14,7 @@ from cumulant.errors import BudgetTooSmall
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.operations.outputs.asked import Asked
-from cumulant.operations.request.methods import METHODS, Method
+from cumulant.operations.request.methods import Method
 from cumulant.operations.request.question import Solved, solve_question
 from cumulant.operations.request.side_questions import has_time, side_driver
 from cumulant.solving import uncertainty
@@ -22,6 +22,7 @@ from cumulant.solving.driver import Driver
 from cumulant.solving.uncertainty import Samples
 
 SAMPLER = "monte_carlo"
+_ENOUGH = 0.002  # an error at which the sampler stops: the samples that it keeps would show no less
 _GROUPS = 16  # of replicas, whose spread is an error: more steady it, and each costs a pass
 _UNSEEN_SHARE = 0.25  # of the worst belief's error, that any other keeps: replicas can agree on a state they never left
 
@@ -64,8 +65,8 @@ class Distribution:
         asked = self.asked
         if asked.method.name == SAMPLER:
             return self.solved
-        if self._sampled is None and has_time(driver, self.graph) and SAMPLER in METHODS:
-            method = Method({"name": SAMPLER, "seed": asked.method.seed}, asked.model)
+        if self._sampled is None and has_time(driver, self.graph):
+            method = Method({"name": SAMPLER, "seed": asked.method.seed, "tolerance": _ENOUGH}, asked.model)
             with suppress(BudgetTooSmall):
                 side = side_driver(driver, share)
                 self._sampled = solve_question(self.graph, self.evidence, method, self.solved.wants, side)
