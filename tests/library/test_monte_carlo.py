@@ -5,7 +5,9 @@ import pytest
 from hypothesis import Phase, given, settings
 
 from cumulant.methods.mini_bucket.growth import USUAL
+from cumulant.numerics import ragged
 from cumulant.sampling import guides, particles, solver, terms
+from cumulant.sampling.modes import Mixture
 from cumulant.sampling.moves import SpinMoves, TableMoves, are_spins
 from cumulant.sampling.sequential import Sequential
 from cumulant.sampling.tempering import Tempering
@@ -25,10 +27,8 @@ def make_path(kind, graph, random):
     if kind in ("uniform", "fitted"):
         moves = (SpinMoves if are_spins(graph) else TableMoves)(graph)
         finish(moves.build())
-        path = Tempering(kind, moves)
-        if kind == "fitted":
-            path.start_from(random.uniform(0.2, 1, len(graph.unary)))
-        return path
+        starts = np.array([ragged.softmax(random.random(len(graph.unary)), graph.state_start)[0] for _ in range(3)])
+        return Tempering(kind, moves, Mixture(np.full(3, 1 / 3), starts) if kind == "fitted" else None)
     if kind == "propagation":
         order = random.permutation(graph.variable_count).astype(np.int32)
         guide = finish(guides.from_propagation(graph, order, 1e8))
@@ -48,7 +48,7 @@ def test_each_path_gives_z_and_the_distribution(kind, seed):
     for _ in range(3):
         population = finish(path.run(0.004, random, pen))
         path.learn()
-    noise = 5 * population.concentration**0.5
+    noise = 5 * population.spread.concentration**0.5
     assert population.log_z == pytest.approx(float(truth.log_z), abs=noise) and noise < 0.5
     rows = particles.as_rows(population.x, np.int32)
     frequencies = np.bincount(np.ravel_multi_index(rows.T, graph.states), minlength=len(truth.p)) / len(rows)

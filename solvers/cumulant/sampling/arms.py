@@ -20,6 +20,10 @@ _MOST_REPLICAS = 24
 _STRAY = 5.0  # standard deviations above a path's usual surprise
 _MOST_MISSED = 0.3  # of the weight, past which a path's errors are unknown
 _CHANCE_EXCESS = 5.0  # nats. By Markov's inequality an estimate is this far above log Z once in 150 times at most.
+_ERROR_SCALE, _BELIEF_ERROR_SCALE = 0.1, 0.04  # errors that are equally bad
+_GREED = 3  # an arm's share of the work is the leader's cost over its own, to this power
+_LEAST_SHARE, _WITNESS_SHARE = 0.015, 0.12  # of the leader's work, for any arm, and for the first beside a narrow one
+_PILOT_ROUNDS, _PILOT_SHARE = 4, 0.2
 _DISAGREEMENT = 1.2  # times the sum of two errors
 
 
@@ -27,13 +31,15 @@ _DISAGREEMENT = 1.2  # times the sum of two errors
 class Arm:
     path: Path
     is_narrow: bool = False  # it starts from a guess that may leave out modes
+    key: object = field(default_factory=object)  # which, unlike the arm, a replica may hold on to
     work: float = 0.0
+    rounds: int = 0
     replicas: list[Replica] = field(default_factory=list)
     summary: Summary | None = None
     ceiling: float = math.inf  # of its own states' surprises
 
     def add(self, replicas: Sequence[Replica], states: int) -> None:
-        self.work += sum(each.work for each in replicas)
+        self.work, self.rounds = self.work + sum(each.work for each in replicas), self.rounds + 1
         kept = [each for each in self.replicas if each.effort >= _SMALLEST_KEPT * replicas[0].effort]
         self.replicas = [*kept, *replicas]
         while len(self.replicas) > _MOST_REPLICAS:
@@ -52,36 +58,76 @@ class Verdict(NamedTuple):
     summary: Summary
     error: float
     belief_error: float
+    missed: float  # the weight that it is known to lack, over its Z
 
 
-def verdicts(arms: Sequence[Arm], lower: float) -> list[Verdict]:
-    """`lower` is a proved bound on log Z."""
-    heard = [(arm, arm.summary) for arm in arms if arm.summary is not None]
-    found = []
-    for arm, own in heard:
-        missed = max(_missed(arm, own, summary) for _, summary in heard)
-        if arm.is_narrow and not any(not other.is_narrow and len(its.replicas) > 1 for other, its in heard):
-            missed = math.inf
-        floor = max(lower, *(other.log_z - min(_DISAGREEMENT * other.error, _CHANCE_EXCESS) for _, other in heard))
-        if floor > own.log_z + _DISAGREEMENT * own.error:
-            missed = max(missed, *(other.log_z - own.log_z for _, other in heard), 2 * (lower - own.log_z))
-        missed = missed if missed <= _MOST_MISSED else math.inf
-        found.append(Verdict(arm, own, own.error + missed, own.belief_error + missed))
-    return [each._replace(belief_error=_reconciled(each, found)) for each in found]
+class Contest:
+    """The first arm starts from uniform states, and stays."""
+
+    def __init__(self, wants_beliefs: bool) -> None:
+        self._wants_beliefs = wants_beliefs
+        self.arms: list[Arm] = []
+        self.verdicts: list[Verdict] = []
+        self.costs: dict[Arm, float] = {}  # the work that would bring its errors down to their scales
+        self.leader: Verdict | None = None  # of least cost
+        self.work = 0.0
+
+    def add(self, arm: Arm) -> None:
+        """Of the earlier arms of its kind, only the best stays."""
+        earlier = [each for each in self.arms if each.path.name == arm.path.name]
+        earlier.sort(key=lambda each: self.costs.get(each, math.inf))
+        self.arms = [*(each for each in self.arms if each not in earlier[1:]), arm]
+
+    def judge(self, lower: float) -> None:
+        """`lower` is a proved bound on log Z."""
+        heard = [(arm, arm.summary) for arm in self.arms if arm.summary is not None]
+        found = [_verdict(arm, summary, heard, lower) for arm, summary in heard]
+        self.verdicts = [each._replace(belief_error=_reconciled(each, found)) for each in found]
+        highest = max((summary.log_z for _, summary in heard), default=0.0)
+        self.costs = {each.arm: self._cost(each, highest) for each in self.verdicts}
+        self.leader = min(self.verdicts, key=lambda each: (self.costs[each.arm], -each.summary.log_z), default=None)
+
+    def _cost(self, verdict: Verdict, highest: float) -> float:
+        arm, summary = verdict.arm, verdict.summary
+        if not summary.is_trusted:
+            if arm.is_narrow and verdict.missed == math.inf:
+                return math.inf
+            # A run's log Z is usually short by half its variance.
+            price = max(summary.price, 2 * (highest - summary.log_z - 1) * arm.replicas[-1].effort)
+            return price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs)
+        cost = summary.price * (2 / _ERROR_SCALE) ** 2 + self.work * (verdict.missed / _ERROR_SCALE) ** 2 + 1e-12
+        return cost + self._wants_beliefs * summary.work * (summary.belief_spread / _BELIEF_ERROR_SCALE) ** 2
+
+    def next_arm(self) -> Arm:
+        """The one that is furthest behind its share of the work."""
+        best = math.inf if self.leader is None else self.costs[self.leader.arm]
+        shares = dict.fromkeys(self.arms, 1.0)
+        if self.leader is not None and best < math.inf:
+            shares = {arm: max((best / self.costs.get(arm, math.inf)) ** _GREED, _LEAST_SHARE) for arm in self.arms}
+        if any(arm.is_narrow and shares[arm] > _WITNESS_SHARE for arm in self.arms):
+            shares[self.arms[0]] = max(shares[self.arms[0]], _WITNESS_SHARE)
+        # A newcomer first learns its schedule.
+        pilots = [arm for arm in self.arms[1:] if arm.rounds < _PILOT_ROUNDS and arm.work < _PILOT_SHARE * self.work]
+        return min(reversed(pilots or self.arms), key=lambda arm: arm.work / shares[arm])
+
+
+def _verdict(arm: Arm, own: Summary, heard: list[tuple[Arm, Summary]], lower: float) -> Verdict:
+    missed = max(_missed(arm, own, summary) for _, summary in heard)
+    if arm.is_narrow and not any(not other.is_narrow and len(its.replicas) > 1 for other, its in heard):
+        missed = math.inf
+    floor = max(lower, *(other.log_z - min(_DISAGREEMENT * other.error, _CHANCE_EXCESS) for _, other in heard))
+    if floor > own.log_z + _DISAGREEMENT * own.error:
+        missed = max(missed, *(other.log_z - own.log_z for _, other in heard), 2 * (lower - own.log_z))
+    missed = missed if missed <= _MOST_MISSED else math.inf
+    return Verdict(arm, own, own.error + missed, own.belief_error + missed, missed)
 
 
 def _missed(arm: Arm, own: Summary, witness: Summary) -> float:
     """The weight that the witness has found beyond the arm's reach, over the arm's Z."""
-    name = arm.path.name
-    seen = [
-        (share, each.surprises[name])
-        for share, each in zip(witness.shares, witness.replicas, strict=True)
-        if name in each.surprises
-    ]
+    seen = [each.surprises.get(arm.key, np.empty(0)) for each in witness.replicas]
+    shares = witness.shares * [len(own) > 0 for own in seen]
     strays = (
-        sum(share * np.mean(values > arm.ceiling) for share, values in seen) / sum(share for share, _ in seen)
-        if seen
-        else 0.0
+        shares @ [np.count_nonzero(own > arm.ceiling) / max(len(own), 1) for own in seen] / max(shares.sum(), 1e-300)
     )
     if arm.is_narrow and not witness.is_trusted:  # nobody knows what its states weigh
         return float(strays)

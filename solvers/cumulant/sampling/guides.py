@@ -18,6 +18,7 @@ from cumulant.numerics.subtables import align
 from cumulant.propagation.choice import make_engine
 from cumulant.propagation.iteration import Iteration
 from cumulant.sampling.terms import IMPOSSIBLE, LARGEST_TABLE
+from cumulant.solving import costs
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance, Task
@@ -130,6 +131,11 @@ def _chain(
                 table[row] = total
         constant += table[0]
     return constant
+
+
+def bucket_seconds(size: float) -> float:
+    """To make a guide of this size."""
+    return costs.USUAL_UNIT * size * (MINI_BUCKET_PASSES + 5)
 
 
 class MiniBuckets:

@@ -33,7 +33,7 @@ class Measurer:
         self._moves, self._share, self._rows = moves, _SHARE[wants], (rows, most_rows)
         self._has_factors, self._is_wanted = wants == "factor_beliefs", wants != "log_z" or rows > 0
         self._slot_start = slots.table_start(graph) if self._has_factors else graph.state_start.copy()
-        self._terms = terms.all_terms(graph if self._has_factors else graph.with_factors(np.empty(0, np.int32)))
+        self._terms = terms.all_terms(graph) if self._has_factors else moves.unary_terms
         self._count_seconds = costs.COUNTED_TERM * len(self._terms.offset)
         self._kind = np.min_scalar_type(graph.states.max())
         self._seen: list[tuple[bool, bool]] = []
@@ -67,13 +67,11 @@ class Measurer:
                 kept.append(particles.as_rows(x[:due], self._kind))
         self._seen.append((sweeps > 0 and np.array_equal(first, x[0]), relabelled > 0))
         beliefs = tally / (count * rounds) if is_counted else moves.marginals(tally / (count * rounds * sweeps))
-        mean, concentration = sums[1] / sums[0], population.concentration
+        mean = sums[1] / sums[0]
         spent += population.work + rounds * (costs.SAMPLING_STAGE + count * self._count_seconds * is_counted)
-        return Replica(
-            population.log_z, spent, spent, concentration,
-            max(concentration - 1 / population.particles, 0) / max(1 - concentration, 1e-3), beliefs.astype(np.float32),
-            (moves.constant + centre + mean, max(sums[2] / sums[0] - mean**2, 0.0)), np.concatenate(kept),
-        )  # fmt: skip
+        moments = moves.constant + centre + mean, max(sums[2] / sums[0] - mean**2, 0.0)
+        found = beliefs.astype(np.float32), moments, np.concatenate(kept)
+        return Replica(population.log_z, spent, spent, population.spread, *found)
 
     def _plan(self, count: int, work: float) -> tuple[int, int, int]:
         """The sweeps in each round, the rounds, and the rows to keep."""

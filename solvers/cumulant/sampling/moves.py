@@ -6,6 +6,7 @@ The base is a sum of unary terms, so p_0 is easy to draw.
 import math
 from abc import ABC, abstractmethod
 from copy import copy
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -91,6 +92,21 @@ class Moves(ABC):
             self._evaluate(x[block : block + blocks].ravel(), totals[block : block + blocks].ravel())
             yield
         return totals.ravel()
+
+    def unary_scores(self, logs: Floats, x: SingleBlocks) -> Floats:
+        """Σ_v logs_v(x_v)"""
+        totals, room = (
+            np.zeros(len(x) * WIDTH),
+            table_kernels.Room(np.empty(WIDTH, np.int32), *np.empty((2, 2 * WIDTH), np.float32)),
+        )
+        table_kernels.evaluate(
+            self.unary_terms._replace(tables=terms.singles(logs, 8)), x.shape[1], x.ravel(), totals, room
+        )
+        return totals
+
+    @cached_property
+    def unary_terms(self) -> table_kernels.Terms:
+        return terms.all_terms(self.graph.with_factors(np.empty(0, np.int32)))
 
     def relabel(self, x: SingleBlocks, scores: Floats, random: np.random.Generator) -> Pausing[int]:
         """Offer each particle to swap two labels everywhere, which jumps between the modes of a near symmetry.

@@ -16,8 +16,17 @@ _RESAMPLE_BELOW = 0.6  # of the particles still effective: more often copies mor
 _SURVIVORS_A_FAMILY = 8  # that are worth measuring: more are mostly copies
 _COPIES_A_STEP = 2_000_000
 MOST_BYTES = 2**28  # for one run's particles
+_MOST_SHUFFLED = 32  # blocks. With more, neighbours stay together, which copies several times faster.
 _MOST_AUDITED = 8  # blocks
 _DEAD = -1e20
+
+
+class Spread(NamedTuple):
+    """What a run's own weights say of its estimate of Z. The variances are of the estimate over Z."""
+
+    concentration: float = 1.0  # Σ share² over the first particles' families: one over their effective number
+    variance: float = 1.0  # from the families. It cannot show much more than 1.
+    least_variance: float = 1.0  # the sum of the stages' own, which has no such limit but ignores their correlation
 
 
 class Population(NamedTuple):
@@ -25,9 +34,8 @@ class Population(NamedTuple):
 
     x: SingleBlocks
     log_z: float
-    concentration: float = 1.0  # Σ share² over the first particles' families: one over their effective number
-    particles: int = WIDTH  # that the run began with
-    work: float = 0.0  # nominal seconds
+    spread: Spread
+    work: float  # nominal seconds
 
 
 class Pen:
@@ -67,6 +75,7 @@ class Weights:
 
     def __init__(self, count: int, log_z: float) -> None:
         self.logs, self._log_z, self._family = np.zeros(count), log_z, np.arange(count)
+        self.least_variance = 0.0
 
     @property
     def is_extinct(self) -> bool:
@@ -76,35 +85,42 @@ class Weights:
         """Each particle's parent, if the weights have grown uneven. A survivor keeps its place."""
         if self.is_extinct:
             return None
-        shares, log_mean = self._shares()
-        if _RESAMPLE_BELOW * len(shares) * (shares @ shares) < 1:
+        (shares, log_z), count = self.shares(), len(self.logs)
+        if _RESAMPLE_BELOW * count * (concentration := float(shares @ shares)) < 1:
             return None
-        children, parents = _children(shares, len(shares), random), np.arange(len(shares))
+        children, parents = _children(shares, count, random), np.arange(count)
         parents[children == 0] = np.repeat(parents, np.maximum(children - 1, 0))
-        self.logs, self._log_z, self._family = np.zeros(len(shares)), self._log_z + log_mean, self._family[parents]
+        self.logs, self._log_z, self._family = np.zeros(count), log_z, self._family[parents]
+        self.least_variance += concentration - 1 / count
         return parents
 
-    def finish(
-        self, random: np.random.Generator, pen: Pen, work: float, keeps_all: bool = False
-    ) -> tuple[Longs, Population]:
-        """The particles that survive, in random order, and a population for them to be copied to."""
-        count = len(self.logs)
+    def shares(self) -> tuple[Floats, float]:
+        """Of each particle, and the estimate of log Z."""
         if self.is_extinct:
-            return np.empty(0, np.int64), Population(pen.blocks(0), -math.inf, 1.0, count, work)
-        shares, log_mean = self._shares()
-        families = np.bincount(self._family, shares)
-        concentration = float(families @ families)
-        if keeps_all and (is_living := self.logs > _DEAD).any():
-            shares, concentration = is_living / is_living.sum(), 1.0
-        blocks = min(count // WIDTH, math.ceil(_SURVIVORS_A_FAMILY / concentration / WIDTH))
-        survivors = random.permutation(np.repeat(np.arange(count), _children(shares, blocks * WIDTH, random)))
-        return survivors, Population(pen.blocks(blocks, 1), self._log_z + log_mean, concentration, count, work)
-
-    def _shares(self) -> tuple[Floats, float]:
+            return np.zeros(len(self.logs)), -math.inf
         top = float(self.logs.max())
         weights = np.exp(self.logs - top)
         total = float(weights.sum())
-        return weights / total, top + math.log(total / len(weights))
+        return weights / total, self._log_z + top + math.log(total / len(weights))
+
+    def even_shares(self) -> Floats:
+        """Of the particles that are possible states."""
+        return (is_living := self.logs > _DEAD) / is_living.sum()
+
+    def spread(self, shares: Floats) -> Spread:
+        families = np.bincount(self._family, shares)
+        concentration = float(families @ families) or 1.0
+        variance = max(concentration - 1 / len(shares), 0) / max(1 - concentration, 0.5)
+        return Spread(concentration, variance, self.least_variance)
+
+
+def survivors(shares: Floats, concentration: float, random: np.random.Generator) -> Longs:
+    """Whole blocks of particles drawn by their shares, of which any first few are a fair sample."""
+    if not shares.any():
+        return np.empty(0, np.int64)
+    blocks = min(len(shares) // WIDTH, math.ceil(_SURVIVORS_A_FAMILY / concentration / WIDTH))
+    chosen = np.repeat(np.arange(len(shares)), _children(shares, blocks * WIDTH, random))
+    return random.permutation(chosen.reshape(-1, 1 if blocks <= _MOST_SHUFFLED else WIDTH)).ravel()
 
 
 def _children(shares: Floats, count: int, random: np.random.Generator) -> Longs:

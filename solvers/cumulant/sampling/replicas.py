@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from cumulant.numerics.kernels import FloatRows, Floats, Singles
+from cumulant.sampling.particles import Spread
 from cumulant.solving.uncertainty import Moments, Samples, largest_error
 
 COPIES = 12  # of the beliefs, each displaced by a standard error
@@ -32,14 +33,13 @@ class Replica:
     log_z: float
     work: float
     effort: float  # the work of its largest run
-    concentration: float = 1.0  # one over the effective number of families
-    variance: float = math.inf  # of Z's estimate over Z, from the families
+    spread: Spread = field(default_factory=Spread)
     slots: Singles | None = None  # the beliefs of the variables, and then perhaps of the factors. None if it died out.
     moments: tuple[float, float] = (0.0, 0.0)  # the mean and variance of the log-weight
     rows: NDArray | None = None  # equally weighted joint states
-    # `Path.surprise` of a few states: by its own path before any move, and by each path's name after the moves.
+    # `Path.surprise` of a few states: by its own path before any move, and by each arm's after the moves.
     usual: Floats = field(default_factory=lambda: np.empty(0))
-    surprises: dict[str, Floats] = field(default_factory=dict)
+    surprises: dict[object, Floats] = field(default_factory=dict)
 
 
 def shares_of(replicas: Sequence[Replica]) -> tuple[Floats, float]:
@@ -62,8 +62,7 @@ def merged(replicas: Sequence[Replica]) -> Replica:
     chosen = replicas[np.random.default_rng(hash(log_z) % 2**63).choice(len(shares), p=shares / shares.sum())]
     return replace(
         chosen, log_z=log_z, work=work, effort=effort, moments=(mean, spread),
-        concentration=sum(share**2 * each.concentration for share, each in living),
-        variance=sum(share**2 * each.variance for share, each in living),
+        spread=Spread(*(shares**2 @ [each.spread for each in replicas])),
         slots=sum(share * each.slots for share, each in living),  # type: ignore[arg-type, operator, misc]
     )  # fmt: skip
 
@@ -75,16 +74,17 @@ class Summary:
         shares, self.log_z = shares_of(replicas)
         works = np.array([each.work for each in replicas])
         self.work, works = float(works.sum()), works / works.sum()
-        concentrations = np.array([each.concentration for each in replicas])
+        concentrations, variances, least = np.array([each.spread for each in replicas]).T
         self.families = 1 / float(shares**2 @ concentrations)
         is_even = self.families >= _FEWEST_FAMILIES and works @ concentrations * _FEWEST_FAMILIES_A_RUN <= 1
         self.is_trusted = bool(is_even and len(replicas) >= _FEWEST_RUNS)
         self._student = float(stdtrit(max(1 / (works @ works) - 1, 1), 0.975))
-        self.error = math.inf
-        if self.is_trusted:
-            between = math.sqrt(((shares - works) ** 2).sum() / (1 - works @ works))
-            within = math.sqrt(works**2 @ [min(each.variance, 1.0) for each in replicas])
-            self.error = -math.log1p(-min(max(self._student * between, _NORMAL * within), 0.9))
+        between = float(((shares - works) ** 2).sum() / max(1 - works @ works, 0.1))
+        within = float(works**2 @ variances)
+        self.error = max(self._student * math.sqrt(between), _NORMAL * math.sqrt(within))
+        self.error = -math.log1p(-min(self.error, 0.9)) if self.is_trusted else math.inf
+        # The work that would bring the variance of log Z down to 1.
+        self.price = self.work * max((between + within) / 2, within, float(works**2 @ least))
         is_living = np.array([each.slots is not None for each in replicas])
         self.replicas = [each for each in replicas if each.slots is not None]
         self.shares = (shares if is_even else works)[is_living]

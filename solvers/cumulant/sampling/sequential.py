@@ -28,7 +28,7 @@ _STAGES_A_RESAMPLING = 3  # more catch the weights before they are very uneven, 
 class Sequential:
     def __init__(self, name: str, guide: Conditionals, constant: float) -> None:
         self.name, self._guide, self._constant, self._room = name, guide, constant, terms.rooms_for(guide)
-        self._seconds = terms.pass_seconds(guide)
+        self._seconds = terms.pass_seconds(guide) + costs.COPIED_STATE * len(guide.order)
         self.least_work = WIDTH * self._seconds
         size = len(guide.order)
         step_of_slot = np.repeat(np.arange(size), np.diff(guide.terms.scope_start[guide.term_start]))
@@ -55,7 +55,11 @@ class Sequential:
             if weights.is_extinct:
                 break
         self._resamplings.append(stages if weights.is_extinct else len(history))
-        survivors, population = weights.finish(random, pen, blocks * self.least_work + stages * costs.SAMPLING_STAGE)
+        shares, log_z = weights.shares()
+        spread = weights.spread(shares)
+        survivors = particles.survivors(shares, spread.concentration, random)
+        spent = blocks * self.least_work + stages * (costs.SAMPLING_STAGE + costs.WEIGHED_PARTICLE * len(shares))
+        population = Population(pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, spent)
         rest: Longs = np.concatenate([live, np.arange(reached, len(order))])
         yield from particles.copy(x, order[rest], survivors, population.x)
         for variables, parents in reversed(history):

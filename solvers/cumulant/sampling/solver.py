@@ -36,11 +36,11 @@ def solve(task: Task) -> Steps:
 
 
 def report(engine: Engine, task: Task, rounds: int) -> Step:
-    if not engine.verdicts:
+    if not engine.contest.verdicts:
         return Step(METHOD)
     graph = engine.graph
-    best = min(engine.verdicts, key=lambda each: (each.error, -each.summary.log_z))
-    surest = min(engine.verdicts, key=lambda each: (each.belief_error, each is not best))
+    best = min(engine.contest.verdicts, key=lambda each: (each.error, -each.summary.log_z))
+    surest = min(engine.contest.verdicts, key=lambda each: (each.belief_error, each is not best))
     # Each term that a likely state takes is rounded once.
     depth = abs(best.summary.log_z - graph.constant) + float(np.abs(graph.weights[graph.weights < 0]).sum())
     rounding = _SINGLE_ROUNDING * (depth + graph.variable_count + graph.factor_count)

@@ -22,6 +22,7 @@ from cumulant.numerics.wide import WIDTH, if_equal, if_less, load, minus, plus, 
 from cumulant.numerics.wide_rows import add_eights, add_twos, no_rows, store_eights, store_twos
 
 _FEW_ENTRIES = 4  # up to which comparing with each entry counts faster than scattering
+_STEPS_A_TILE = 16  # that every block takes before the next ones, so that their tables stay in the cache
 _TERMS_A_SUM = 64  # added in single precision, before the sum is added in double
 
 
@@ -148,23 +149,24 @@ def extend(
 ) -> None:  # fmt: skip
     """Draw the variables of these steps ∝ exp(score), unless they are given. Each weight gains Σ_a exp(score)."""
     size, chances = len(guide.order), room.chances
-    for block in range(len(log_weights) // WIDTH):
-        gain, origin = same(0), block * size
-        for step in range(begin, end):
-            v = guide.order[u(step)]
-            first = guide.state_start[u(v)]
-            count, peak = guide.state_start[u(v + 1)] - first, same(-3e38)
-            _add_terms(guide.terms, guide.term_start[u(step)], guide.term_start[u(step + 1)], count, x, origin, room)
-            for a in range(count):
-                score = plus(load(room.scores, a), guide.unary[u(first + a)])
-                store(chances, a, score)
-                peak = wide.greater(peak, score)
-            counter += 1
-            new, mass = _choose(chances, count, peak, counter)
-            gain = plus(gain, plus(peak, wide.log(mass)))
-            if not is_given:
-                store(x, origin + v, new)
-        add_lanes(log_weights, block * WIDTH, gain, chances)
+    for tile in range(begin, end, _STEPS_A_TILE):
+        for block in range(len(log_weights) // WIDTH):
+            gain, origin = same(0), block * size
+            for step in range(tile, min(tile + _STEPS_A_TILE, end)):
+                v, own = guide.order[u(step)], guide.term_start[u(step)]
+                first = guide.state_start[u(v)]
+                count, peak = guide.state_start[u(v + 1)] - first, same(-3e38)
+                _add_terms(guide.terms, own, guide.term_start[u(step + 1)], count, x, origin, room)
+                for a in range(count):
+                    score = plus(load(room.scores, a), guide.unary[u(first + a)])
+                    store(chances, a, score)
+                    peak = wide.greater(peak, score)
+                counter += 1
+                new, mass = _choose(chances, count, peak, counter)
+                gain = plus(gain, plus(peak, wide.log(mass)))
+                if not is_given:
+                    store(x, origin + v, new)
+            add_lanes(log_weights, block * WIDTH, gain, chances)
 
 
 @strict_bare_kernel

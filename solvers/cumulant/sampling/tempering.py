@@ -1,100 +1,93 @@
-"""Annealed importance sampling (Neal, 2001) with resampling: β rises from 0 to 1, with a sweep at each value.
+"""Annealing from uniform states, or from a start in each known mode.
 
-    log weight = Σ_t (β_t − β_{t−1}) · score(x_{t−1})
-
-With T sweeps its variance is at least L² / T, where L is the path's thermodynamic length, slow mixing included (Sivak
-and Crooks, 2012). Equal lengths for all sweeps reach that. Each run measures the lengths for the next, so that its own
-schedule is fixed in advance and its estimate of Z unbiased (Syed, Bouchard-Côté, Chern and Doucet, 2024).
+The components q_k of a mixture share out every state, as r_k = π_k q_k / Σ π q. So Z = Σ_k Σ_x r_k(x) w(x), and each
+term has a run of its own, from q_k. That path is short, and crosses no barrier between modes.
 """
 
-import itertools
 import math
 
 import numpy as np
 
-from cumulant.numerics.kernels import Floats, SingleBlocks
+from cumulant.numerics.kernels import FloatRows, Floats, SingleBlocks
 from cumulant.numerics.wide import WIDTH
 from cumulant.sampling import particles
+from cumulant.sampling.modes import Mixture
 from cumulant.sampling.moves import Moves
-from cumulant.sampling.particles import Pen, Population, Weights
-from cumulant.solving import costs
+from cumulant.sampling.particles import Pen, Population, Spread
+from cumulant.sampling.schedule import FEWEST_SWEEPS, Schedule
 from cumulant.solving.pausing import Pausing
 
-_MOST_STAGES = 32  # at whose ends lengths are measured and particles resampled: each costs some calls
-_FEWEST_SWEEPS = 8
-_WEIGHT_VARIANCE = 0.7  # aimed at: less buys mixing that the lengths do not show, and more buys particles
-_HOPELESS_VARIANCE = 25.0  # at which one family would be left. The particles say more as independent chains.
-_EVEN_SHARE = 0.1  # of the sweeps that stay where they were, in case a stage only seemed short
-_STEEP = 50.0  # nats a variable, past which adding up a score's changes loses too many digits
+_LEAST_SHARE = 0.02  # of the work, for a light mode
+_NEGLIGIBLE = 10.0  # nats below the rest, from which a mode gets no more runs
 
 
 class Tempering:
-    def __init__(self, name: str, moves: Moves) -> None:
-        self.name, self._hard, self._moves = name, moves, moves.softened()
-        self._is_soft = self._moves is not moves
-        self.least_work = WIDTH * (_FEWEST_SWEEPS * moves.seconds + moves.score_seconds)
-        self._knots = np.linspace(0, 1, _MOST_STAGES + 1)  # β at equal lengths
-        self._length = math.inf
-        self._measured: list[tuple[Floats, Floats]] = []  # β, and the length up to it
-        self._excesses: list[float] = []  # of particles for each effective family, over 1
-        self._slowness = 1.0  # how many times more sweeps the families ask for than the lengths do
-        self._everyone = np.arange(moves.graph.variable_count, dtype=np.int32)
+    def __init__(self, name: str, moves: Moves, mixture: Mixture | None = None) -> None:
+        self.name, self._moves, soft = name, moves, moves.softened()
+        self._mixture = mixture
+        pairs = [(moves, soft)]
+        if mixture is not None:
+            based = [moves.with_base(np.log(own)) for own in mixture.marginals]
+            pairs = [(hard, hard if soft is moves else soft.with_base(hard.base)) for hard in based]
+        self._schedules = [Schedule(*pair) for pair in pairs]
+        self._shares = np.ones(1) if mixture is None else mixture.shares  # of Z. A mode with none has no runs.
+        self._measured: list[FloatRows] = []  # each mode's log Z, and its weights' variance
+        self._runs = 0
 
-    def start_from(self, marginals: Floats) -> None:
-        self._hard, self._moves = (moves.with_base(np.log(marginals)) for moves in (self._hard, self._moves))
+    @property
+    def least_work(self) -> float:
+        one = WIDTH * ((FEWEST_SWEEPS + 1) * self._moves.seconds + self._moves.score_seconds)
+        return one * np.count_nonzero(self._shares)
 
     def run(self, work: float, random: np.random.Generator, pen: Pen) -> Pausing[Population]:
-        moves, (sweeps, blocks) = self._moves, self._shape(work, pen)
-        betas = np.interp(np.linspace(0, _MOST_STAGES, sweeps + 1), np.arange(_MOST_STAGES + 1), self._knots)
-        stages = int(min(_MOST_STAGES, sweeps // 2, 4 + work / (10 * costs.SAMPLING_STAGE)))
-        cuts, x = np.linspace(0, sweeps, stages + 1).astype(int), pen.blocks(blocks)
-        x.fill(0)
-        yield from moves.sweep(x, betas[:1], random)
-        scores, weights, lengths = (yield from moves.scores(x)), Weights(blocks * WIDTH, moves.log_base_sum), [0.0]
-        is_steep = np.abs(scores).max() > _STEEP * x.shape[1]
-        is_hopeless = blocks == 1 and self._length**2 > _HOPELESS_VARIANCE * sweeps
-        for begin, end in itertools.pairwise(cuts):
-            if not is_hopeless and (parents := weights.resample(random)) is not None:
-                yield from particles.copy(x, self._everyone, parents, x)
-                scores = scores[parents]
-            changes = yield from moves.sweep(x, betas[begin + 1 : end + 1], random)
-            gains = (betas[end] - betas[begin]) * scores + (betas[end] - betas[begin + 1 : end + 1]) @ changes
-            weights.logs += gains
-            scores = (yield from moves.scores(x)) if is_steep else scores + changes.sum(axis=0)
-            lengths.append(lengths[-1] + math.sqrt(gains.var() * (end - begin)))
-        if self._is_soft:
-            weights.logs += (yield from self._hard.scores(x)) - scores
-        self._measured.append((betas[cuts], np.array(lengths)))
-        spent = blocks * WIDTH * (sweeps * moves.seconds + moves.score_seconds) + stages * costs.SAMPLING_STAGE
-        survivors, population = weights.finish(random, pen, spent, keeps_all=is_hopeless)
-        self._excesses.append(population.particles * population.concentration - 1 if blocks > 1 else 0.0)
-        yield from particles.copy(x, self._everyone, survivors, population.x)
+        modes = np.flatnonzero(self._shares)
+        portions = np.maximum(self._shares[modes], _LEAST_SHARE)
+        most_blocks, schedules = max(pen.most_blocks // len(modes), 1), [self._schedules[mode] for mode in modes]
+        shapes = [
+            own.shape(each, most_blocks) for own, each in zip(schedules, work * portions / portions.sum(), strict=True)
+        ]
+        ends = np.cumsum([blocks for _, blocks in shapes])
+        x, spent, parts = pen.blocks(ends[-1]), 0.0, []
+        for index, (schedule, (sweeps, blocks)) in enumerate(zip(schedules, shapes, strict=True)):
+            own = x[ends[index] - blocks : ends[index]]
+            weights, cost = yield from schedule.anneal(own, sweeps, random)
+            if self._mixture is not None and len(modes) > 1:
+                logs = np.log(self._shares[modes, None]) + (yield from self._mixture.logs(self._moves, own, modes))
+                weights.logs += logs[index] - np.logaddexp.reduce(logs)
+            shares, log_z = weights.shares()
+            spread = weights.spread(shares)
+            if schedule.is_hopeless(sweeps) and log_z > -math.inf:
+                shares, spread = weights.even_shares(), spread._replace(concentration=1.0, variance=1.0)
+            parts.append((shares, log_z, spread))
+            spent += cost
+        log_zs, spreads = np.array([part[1] for part in parts]), np.array([part[2] for part in parts])
+        self._measured.append(np.stack([log_zs, spreads[:, 2] * WIDTH * np.diff(ends, prepend=0)]))
+        if (log_z := float(np.logaddexp.reduce(log_zs))) == -math.inf:
+            return Population(x[:0], log_z, Spread(), spent)
+        masses = np.exp(log_zs - log_z)
+        spread = Spread(*masses**2 @ spreads)
+        shares = np.concatenate([mass * part[0] for mass, part in zip(masses, parts, strict=True)])
+        survivors = particles.survivors(shares, spread.concentration, random)
+        population = Population(pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, spent)
+        yield from particles.copy(x, np.arange(x.shape[1], dtype=np.int32), survivors, population.x)
         return population
 
-    def _shape(self, work: float, pen: Pen) -> tuple[int, int]:
-        """The sweeps and the blocks. Both grow with the work, so that no slow mode stays hidden for ever."""
-        total = max(work / (WIDTH * self._moves.seconds), _FEWEST_SWEEPS)
-        wanted = max(self._slowness * self._length**2 / _WEIGHT_VARIANCE, math.sqrt(total), _FEWEST_SWEEPS)
-        blocks = min(max(round(total / wanted), 1), pen.most_blocks)
-        return int(total / blocks), blocks
-
     def learn(self) -> None:
-        if excess := max(self._excesses):
-            self._slowness = max(self._slowness * min(max(excess / (2 * _WEIGHT_VARIANCE), 0.5), 4) ** 0.5, 1)
-        self._excesses.clear()
-        even = np.linspace(0, 1, _MOST_STAGES + 1)
-        measured, self._measured = sorted(self._measured, key=lambda each: each[1][-1]), []
-        for betas, lengths in measured:
-            if not 0 < lengths[-1] < math.inf:
-                self._length = min(self._length, lengths[-1])
-                continue
-            memory = 0.5 if lengths[-1] > self._length / 2 else _EVEN_SHARE
-            # Within a stage the old schedule knows better than a straight line does.
-            places = np.interp(betas, self._knots, even)
-            shares = memory * even + (1 - memory) * np.interp(even, places, lengths / lengths[-1])
-            self._knots = np.interp(even, shares, self._knots)
-            self._knots[-1] = 1.0
-            self._length = (self._length + lengths[-1]) / 2 if memory == 0.5 else lengths[-1]
+        modes, measured, self._measured = np.flatnonzero(self._shares), self._measured, []
+        for mode in modes:
+            self._schedules[mode].learn()
+        self._runs += 1
+        log_zs, variances = np.max(measured, axis=0)
+        if len(modes) > 1 and log_zs.max() > -math.inf:
+            log_zs -= np.logaddexp.reduce(log_zs)
+            # A run's log Z is usually short by half its weights' variance.
+            is_kept = (log_zs + variances > -_NEGLIGIBLE) | (self._runs < 3) | (log_zs == -math.inf)
+            self._shares = self._shares.copy()
+            self._shares[modes] = is_kept * (self._shares[modes] + np.exp(log_zs) + 1e-9) / 2
 
     def surprise(self, x: SingleBlocks) -> Pausing[Floats]:
-        return self._hard.scores(x)
+        scores = yield from self._moves.scores(x)
+        if self._mixture is None:
+            return scores
+        logs = yield from self._mixture.logs(self._moves, x, np.arange(len(self._shares)))
+        return scores - logs.max(axis=0)

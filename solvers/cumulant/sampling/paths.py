@@ -1,0 +1,138 @@
+"""Which paths a graph gets, and when. One is built once the work so far is in proportion to its cost."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulant.errors import BudgetTooSmall
+from cumulant.methods.mini_bucket.growth import SWEEP, USUAL, Recipe
+from cumulant.model.graph import Graph
+from cumulant.numerics.kernels import Ints
+from cumulant.numerics.wide import WIDTH
+from cumulant.sampling import guides, modes, terms
+from cumulant.sampling.arms import Arm, Contest
+from cumulant.sampling.moves import Moves
+from cumulant.sampling.particles import Pen
+from cumulant.sampling.sequential import Sequential
+from cumulant.sampling.tempering import Tempering
+from cumulant.solving import costs
+from cumulant.solving.pausing import Pausing
+from cumulant.structure import influence
+from cumulant.structure.ancestry import ancestral_order
+
+_PATIENCE = 2.0  # a set-up may cost this many times all the work so far
+_LARGEST_SET_UP = 0.15  # of the horizon
+_GUIDE_GROWTH, _LEAST_GUIDE_GROWTH = 8.0, 2.5  # of a mini-bucket guide's size
+_GUIDE_GAIN = 15.0  # the most that a larger guide is expected to gain
+_DENSE_DEGREE = 24  # places in scopes for each variable, from which mini-buckets only serve to keep constraints
+_REFIT_GROWTH = 5.0  # of the work between fits of the modes
+_FITTED_NUMBERS = 3e6  # rows times states, for each nominal second so far, and at most
+_FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS = 64, 2048
+_WORTH_FITTING = 0.15  # the least distance of some marginal from uniform
+
+
+class Opening(NamedTuple):
+    cost: float
+    build: Callable[[], Pausing[None]]
+    applies: Callable[[], bool] = lambda: True
+
+
+class Paths:
+    """`horizon` is the nominal seconds that one thread will have."""
+
+    def __init__(
+        self, moves: Moves, contest: Contest, memory: float, horizon: float, random: np.random.Generator
+    ) -> None:
+        self._moves, self._contest, self._memory, self._random = moves, contest, memory, random
+        self._most_cost, self._openings, graph = _LARGEST_SET_UP * horizon, list[Opening](), moves.graph
+        contest.add(Arm(Tempering("uniform", moves)))
+        if not graph.factor_count or (order := ancestral_order(graph)) is not None:
+            order = order if graph.factor_count else np.arange(graph.variable_count, dtype=np.int32)
+            self._openings.append(Opening(0.0, partial(self._add_propagated, order)))
+        else:
+            entries = int(graph.entry_start[-1]) + 8 * graph.factor_count
+            self._plan(costs.PROPAGATED_ENTRY * guides.PROPAGATION_SWEEPS * entries, self._add_propagated)
+        self._quench_cost = WIDTH * modes.QUENCH_SWEEPS * moves.seconds
+        self._plan(3 * self._quench_cost + 100 * costs.SAMPLING_STAGE, self._add_fitted)
+        if graph.factor_count and (graph.has_zeros or len(graph.scopes) < _DENSE_DEGREE * graph.variable_count):
+            self._buckets = guides.MiniBuckets(graph, memory / 2)
+            # A front that crosses the graph meets each constraint's variables together.
+            for recipe in (USUAL, SWEEP)[: 1 + graph.has_zeros]:
+                self._plan_buckets(recipe, self._buckets.least_work)
+
+    def _plan(
+        self, cost: float, build: Callable[[], Pausing[None]], applies: Callable[[], bool] = lambda: True
+    ) -> None:
+        if cost <= self._most_cost:
+            self._openings.append(Opening(cost, build, applies))
+
+    def open_any_due(self) -> Pausing[None]:
+        contest = self._contest
+        due = [each for each in self._openings if each.cost <= _PATIENCE * contest.work and each.applies()]
+        if due and all(arm.work for arm in contest.arms[1:]):
+            self._openings.remove(opening := min(due, key=lambda each: each.cost))
+            with suppress(BudgetTooSmall):
+                yield from opening.build()
+
+    def _add_guided(self, kind: str, guide: Graph, order: Ints, is_narrow: bool) -> Pausing[Arm]:
+        conditionals = yield from terms.by_last_variable(guide, order)
+        self._contest.add(arm := Arm(Sequential(kind, conditionals, guide.constant), is_narrow))
+        return arm
+
+    def _add_propagated(self, ancestral: Ints | None = None) -> Pausing[None]:
+        graph = self._moves.graph
+        if 60 * graph.entry_start[-1] + 150 * len(graph.scopes) < self._memory:
+            order = (yield from influence.sweep_order(graph))[::-1] if ancestral is None else ancestral
+            guide = yield from guides.from_propagation(graph, order, self._memory)
+            yield from self._add_guided("propagation", guide, order, is_narrow=ancestral is None)
+
+    def _plan_buckets(self, recipe: Recipe, size: float, applies: Callable[[], bool] = lambda: True) -> None:
+        self._plan(guides.bucket_seconds(size), partial(self._add_buckets, recipe, size), applies)
+
+    def _add_buckets(self, recipe: Recipe, size: float) -> Pausing[None]:
+        if (found := (yield from self._buckets.guide(recipe, size))) is None:
+            return
+        self._contest.work += guides.bucket_seconds(size)
+        arm = yield from self._add_guided(f"buckets {recipe.order}", *found, is_narrow=False)
+        room = 0.99 * self._most_cost / guides.bucket_seconds(size)
+        growth = room if room < _GUIDE_GROWTH * _LEAST_GUIDE_GROWTH else _GUIDE_GROWTH
+        if growth >= _LEAST_GUIDE_GROWTH and found[0].factor_count > found[0].variable_count:  # a bucket is split
+            self._plan_buckets(recipe, growth * size, partial(self._would_gain, arm))
+
+    def _would_gain(self, arm: Arm) -> bool:
+        """Whether a larger guide than this arm's might lead."""
+        costs = self._contest.costs
+        if arm.summary is None or len(arm.replicas) < 2 or arm not in costs:
+            return False
+        is_uneven = arm.summary.price > arm.path.least_work / WIDTH
+        return is_uneven and costs[arm] < _GUIDE_GAIN * min(costs.values())
+
+    def _add_fitted(self) -> Pausing[None]:
+        """The modes that the arms and a quench have met."""
+        contest, graph = self._contest, self._moves.graph
+        self._openings.append(Opening(_PATIENCE * _REFIT_GROWTH * contest.work, self._add_fitted, self._may_lead))
+        if (leader := contest.leader) is None:
+            return
+        count = int(min(_FITTED_NUMBERS * min(contest.work, 1) / len(graph.unary), _MOST_FITTED_ROWS))
+        mixture = modes.single(graph, leader.summary.beliefs)
+        if 8 * 256 * len(graph.unary) < self._memory:
+            rows = [(yield from modes.quenched(self._moves, self._random, Pen(graph.variable_count, 0)))]
+            for summary in {arm: arm.summary for arm in (contest.arms[0], leader.arm)}.values():
+                if summary is not None:
+                    found, weights, _ = summary.samples()
+                    rows.append(found[self._random.choice(len(found), max(count // 2, _FEWEST_FITTED_ROWS), p=weights)])
+            several = yield from modes.fit(graph, np.concatenate(rows), self._random)
+            mixture = several if len(several.shares) > 1 else mixture
+            contest.work += self._quench_cost
+        if np.abs(mixture.marginals - 1 / np.repeat(graph.states, graph.states)).max() > _WORTH_FITTING:
+            contest.add(Arm(Tempering("fitted", self._moves, mixture), is_narrow=True))
+
+    def _may_lead(self) -> bool:
+        """Whether annealing is near enough to the best for a better start to matter."""
+        costs = self._contest.costs
+        best = min((cost for arm, cost in costs.items() if isinstance(arm.path, Tempering)), default=math.inf)
+        return best <= _GUIDE_GAIN * min(costs.values(), default=math.inf)
