@@ -7,7 +7,6 @@ import pytest
 import cumulant
 from cumulant import Budget, Control
 from cumulant.auto import portfolio
-from cumulant.methods.directed.shortfall import shortfall
 from cumulant.solving.driver import Driver
 from cumulant.solving.race import Runner, race
 from cumulant.solving.steps import Step, Task
@@ -68,12 +67,6 @@ def test_a_race_passes_on_a_fault_and_closes_the_other_solvers():
     with pytest.raises(KeyError):
         list(race([Runner(endless(), lambda: 1.0), Runner(faulty(), lambda: 1.0)], 2))
     assert closed == [True]
-
-
-@pytest.mark.parametrize("deviation", [0, 0.1, 1, 30])
-def test_the_shortfall_of_normal_log_weights_is_half_their_variance(deviation):
-    value, error = shortfall(np.random.default_rng(0).normal(5, deviation, 2000))
-    assert abs(value - deviation**2 / 2) <= 2 * error <= 0.4 * deviation**2
 
 
 def test_a_certificate_that_does_not_fit_the_memory_says_so():

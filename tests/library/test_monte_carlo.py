@@ -1,16 +1,21 @@
 """The Monte Carlo engine against enumeration. Its runs depend on the seed alone, and not on the clock."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 
+from benchmarks.families import generate
 from cumulant.methods.mini_bucket.growth import USUAL
+from cumulant.model.conditioning import condition
 from cumulant.numerics import ragged
-from cumulant.sampling import guides, particles, solver, terms
+from cumulant.sampling import guides, particles, sharing, solver, terms
 from cumulant.sampling.modes import Mixture
 from cumulant.sampling.moves import SpinMoves, TableMoves, are_spins
 from cumulant.sampling.sequential import Sequential
 from cumulant.sampling.tempering import Tempering
+from cumulant.solving.journal import LocalJournal
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance, Task
@@ -53,6 +58,27 @@ def test_each_path_gives_z_and_the_distribution(kind, seed):
     rows = particles.as_rows(population.x, np.int32)
     frequencies = np.bincount(np.ravel_multi_index(rows.T, graph.states), minlength=len(truth.p)) / len(rows)
     assert (np.abs(frequencies - truth.p) <= 2 * noise * np.sqrt(truth.p) + 3 * (truth.p > 0) / len(rows)).all()
+
+
+def test_a_job_keeps_its_replicas_and_takes_in_those_of_a_helper(monkeypatch):
+    graph, journal = condition(generate("three_spin", 14).model.graph).graph, LocalJournal()
+    monkeypatch.setattr(journal, "due", lambda key: True)
+
+    def run(rounds):
+        journal.restart()
+        return list(solver.solve(Task(graph, Options(max_iterations=rounds), Allowance(journal=journal))))[-1]
+
+    first, resumed = run(30), run(1)
+    assert last_step(graph, 1).error is None and resumed.error < 2 * first.error
+    key = next(iter(journal._counts))
+    ticks = itertools.count()
+    monkeypatch.setattr(sharing, "clock", lambda: next(ticks))
+    monkeypatch.setattr(sharing, "_ROUND_SECONDS", 70)
+    part = journal.take(key, 1)
+    journal.finish(key, part.items, finish(sharing.helper(journal.load(key), Allowance())(part)))
+    helped, truth = run(1), Truth(graph)
+    assert abs(helped.estimate - float(truth.log_z)) < 3 * helped.error < 3 * resumed.error
+    assert np.abs(helped.beliefs().variables - truth.marginals).max() < 3 * helped.belief_error
 
 
 @pytest.mark.parametrize("wants", ["beliefs", "factor_beliefs"])

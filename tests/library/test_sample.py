@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
+from benchmarks.families import generate
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge, ZeroProbability
 from cumulant.exact import decode
-from cumulant.sampling.annealing import Annealer
-from cumulant.sampling.samplers import effective_count
-from cumulant.solving.incumbent import Incumbent
-from cumulant.solving.pausing import finish
-from tests.enumeration import Truth, grid_edges, seeds, solver_graph
+from cumulant.sampling.engine import Engine
+from cumulant.sampling.particles import Weights
+from cumulant.solving.driver import Driver
+from tests.enumeration import grid_edges, seeds
 from tests.questions import random_case, random_model, truth_of
 
 COUNT = 4000
@@ -66,17 +66,24 @@ def test_a_bad_request_is_refused(fields, error):
         cumulant.sample(random_model(0, zeros=0), **fields)
 
 
-@settings(max_examples=15)
-@given(seeds)
-def test_annealed_weights_are_unbiased(seed):
-    graph = solver_graph(seed, variables=4, strength=2)
-    truth, annealer = Truth(graph), Annealer(Incumbent(graph, np.zeros(graph.variable_count, np.int32)), 3.0)
-    if not truth.possible or not graph.variable_count:
-        return
-    rows, log_weights = finish(annealer.weighted_draws(1000, 10, np.random.default_rng(seed)))
-    weights = np.exp(log_weights - float(truth.log_z))
-    frequencies = np.bincount(np.ravel_multi_index(rows.T, graph.states), weights, len(truth.p)) / 1000
-    assert (np.abs(frequencies - truth.p) <= 6 * np.sqrt(truth.p * (weights**2).mean() / 1000) + 0.01).all()
+def test_the_rows_so_far_are_kept_when_the_time_ends(monkeypatch):
+    monkeypatch.setattr(decode, "sample", refuse)
+    advance, rounds = Engine.advance, []
+    monkeypatch.setattr(Engine, "advance", lambda engine: rounds.append(1) or advance(engine))
+    monkeypatch.setattr(Driver, "seconds_left", lambda driver: 600.0 * (len(rounds) < 3))
+    result = cumulant.sample(random_model(0, zeros=0), count=10**6, budget=cumulant.Budget(600))
+    assert 0 < len(result.samples) == len(result.log_weights) < 10**6 and result.diagnostics.stop == "time"
+    assert any("were ready" in warning for warning in result.diagnostics.warnings)
+
+
+def test_a_possible_state_is_given_where_no_particle_finds_one(monkeypatch):
+    monkeypatch.setattr(decode, "sample", refuse)
+    monkeypatch.setattr(Weights, "is_extinct", True)
+    monkeypatch.setattr(Driver, "seconds_left", lambda driver: 600.0)
+    model = generate("satisfiability", 30).model
+    result = cumulant.sample(model, count=5, budget=cumulant.Budget(0.1))
+    assert len(result.samples) and np.isfinite(model.graph.log_weights(result.samples)).all()
+    assert any("unknown" in warning for warning in result.diagnostics.warnings)
 
 
 def test_a_dense_model_gets_samples_of_even_weight():
@@ -84,7 +91,8 @@ def test_a_dense_model_gets_samples_of_even_weight():
     couplings = np.random.default_rng(0).normal(scale=0.8 / count**0.5, size=len(edges))
     model = cumulant.ising(fields=np.zeros(count), edges=edges, couplings=couplings, scale="log", domain="spin")
     result = cumulant.sample(model, count=20, budget=cumulant.Budget(5, memory_mb=16))
-    assert not result.exact and effective_count(result.log_weights) > 10
+    weights = np.exp(result.log_weights - result.log_weights.max())
+    assert not result.exact and weights.sum() ** 2 / (weights @ weights) > 10
     # Above the critical temperature, log Z is within about 0.2 of its value without loops.
     expected = count * np.log(2) + np.log(np.cosh(couplings)).sum()
     assert np.logaddexp.reduce(result.log_weights) - np.log(20) == pytest.approx(expected, abs=1.5)

@@ -12,6 +12,7 @@ from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.methods.dense_spins import quadratic
 from cumulant.methods.importance import solver as importance
 from cumulant.methods.mini_bucket import solver as mini_bucket
+from cumulant.methods.mini_bucket.growth import Search
 from cumulant.methods.mini_bucket.partition import Style
 from cumulant.methods.mini_bucket.regions import in_order, make_plan
 from cumulant.methods.mini_bucket.relaxation import Relaxation
@@ -224,7 +225,10 @@ def test_intervals_keep_their_confidence_under_optional_stopping():
 
 def test_a_proposal_repeats_and_its_weights_stay_under_the_bound():
     graph = spin_glass(complete(24), 0.3)
-    proposals = [finish(mini_bucket.proposal(graph, 2.0**28, work=1e5)) for _ in range(2)]
+    searches = [Search(Task(graph)) for _ in range(2)]
+    proposals = [finish(each.begin(finish(mini_bucket.choose(each, 2e5)))) for each in searches]
+    for search, proposal in zip(searches, proposals, strict=True):
+        list(search.tighten(proposal, 10))
     (rows, log_q), (again, _) = (finish(each.draw(500, np.random.default_rng(1))) for each in proposals)
     log_weights = graph.log_weights(rows) - log_q
     assert proposals[0].plan.is_split and (rows == again).all()

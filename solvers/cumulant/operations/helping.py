@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from cumulant.auto import apart
 from cumulant.exact import spreading
+from cumulant.sampling import sharing as replicas
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.driver import Driver
 from cumulant.solving.journal import Record, Worker
@@ -13,6 +14,7 @@ from cumulant.solving.steps import Allowance
 KINDS: dict[str, Callable[[Record, Allowance], Worker]] = {
     spreading.KIND: spreading.helper,
     apart.KIND: apart.helper,
+    replicas.KIND: replicas.helper,
 }
 
 

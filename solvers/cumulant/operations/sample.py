@@ -1,5 +1,6 @@
 """Joint states drawn from the model."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,16 +18,19 @@ from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.outputs.results import optional
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import COUNTS
-from cumulant.sampling.samplers import choose_sampler, effective_count
+from cumulant.sampling.drawing import Drawing
+from cumulant.sampling.solver import METHOD
 from cumulant.solving import costs
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
-from cumulant.solving.pausing import Pausing, as_steps
-from cumulant.solving.steps import Allowance, Step, Steps
+from cumulant.solving.options import Options
+from cumulant.solving.steps import Allowance, Step, Steps, Task
 
 _BYTES_PER_NUMBER = 24
-_NUMBERS_PER_STEP = 1_000_000
+_BATCH_SHARE = 0.15  # of the time, for one batch of exact rows: each sums the graph again, and a late one is lost
+_NOMINAL_SHARE = 0.35  # of the time, for Monte Carlo: with more, a slow machine would be cut short and give other rows
+_FEW = 0.1  # of the rows' number, below which their worth gets a warning
 
 
 @dataclass
@@ -52,7 +56,7 @@ def sample(
     budget: Budget | None = None,
     control: Control | None = None,
 ) -> SampleResult:
-    """`count` rows of states' positions. The same request gives the same rows, or `BudgetTooSmall`, but never fewer."""
+    """`count` rows of states' positions. The same request gives the same rows, unless the time ends first."""
     driver, model = Driver(budget, control), intervened(model, interventions)
     _check("count", count, 1)
     _check("seed", seed, 0)
@@ -64,20 +68,14 @@ def sample(
     observed = log_likelihoods(model, evidence, likelihoods)
     conditioned = condition(model.graph, observed, memory=driver.allowance().memory)
 
-    found = driver.solve(_draw(conditioned, count, seed, driver), headline=False).extras
-    if "rows" not in found:
-        if driver.stop != "cancelled":
-            raise BudgetTooSmall("budget.seconds: the samples were not ready in time. Raise it, or lower count.")
-        return SampleResult(np.empty((0, model.graph.variable_count), np.int32), False, driver.diagnostics())
-    log_weights = found.get("log_weights")
-    if log_weights is None:
-        return SampleResult(found["rows"], True, driver.diagnostics(["samples"]))
-    effective = effective_count(log_weights)
-    if not effective:
-        driver.warn("Every sample is an impossible state, of weight 0. Raise the budget or count.")
-    elif effective < count / 10:
-        driver.warn(f"The weights are uneven: the {count:,} samples are worth about {effective:.3g} exact ones.")
-    return SampleResult(found["rows"], False, driver.diagnostics(), log_weights)
+    rows = _Rows(conditioned, count, seed, driver)
+    driver.solve(rows.steps(), headline=False)
+    result = rows.result()
+    if len(result.samples) < count and driver.stop != "cancelled":
+        if not len(result.samples):
+            raise BudgetTooSmall("budget.seconds: no sample was ready in time. Raise it.")
+        driver.warn(f"count: only {len(result.samples):,} of the {count:,} samples were ready. Raise budget.seconds.")
+    return result
 
 
 def _check(name: str, value: Any, least: int) -> None:
@@ -85,32 +83,40 @@ def _check(name: str, value: Any, least: int) -> None:
         raise InvalidRequest(f"{name}: must be a whole number from {least} to {COUNTS['seed'][1]}.")
 
 
-def _draw(conditioned: Conditioned, count: int, seed: int, driver: Driver) -> Steps:
-    # Whether exact draws fit is judged by the budget as it was given, and not by what is left of it.
-    seconds = driver.budget.seconds
-    allowance = Allowance(driver.allowance().memory, driver.control.threads, lambda: seconds / 2)
-    try:
-        rows = yield from decode.sample(conditioned.graph, count, np.random.default_rng(seed), allowance)
-        found = {"rows": conditioned.lift_rows(rows)}
-    except BudgetTooSmall:
-        found = yield from as_steps(_weighted(conditioned, count, np.random.default_rng(seed), allowance), "importance")
-    yield Step(
-        "importance" if "log_weights" in found else "exact",
-        exact="log_weights" not in found,
-        converged=True,
-        extras=found,
-    )
+class _Rows:
+    """Every choice goes by the budget as it was given, and not by what is left of it."""
 
+    def __init__(self, conditioned: Conditioned, count: int, seed: int, driver: Driver) -> None:
+        self._conditioned, self._count, self._seed, self._driver = conditioned, count, seed, driver
+        self._exact: list[IntRows] = []
+        self._drawing: Drawing | None = None
 
-def _weighted(
-    conditioned: Conditioned, count: int, random: np.random.Generator, allowance: Allowance
-) -> Pausing[dict[str, Any]]:
-    source = conditioned.source
-    memory = allowance.memory - _BYTES_PER_NUMBER * count * source.variable_count / 2
-    draw = yield from choose_sampler(conditioned.graph, count, random, replace(allowance, memory=memory))
-    rows, log_weights = np.empty((count, source.variable_count), np.int32), np.empty(count)
-    step = 1 + _NUMBERS_PER_STEP // (source.variable_count + len(source.scopes) + 1)
-    for first in range(0, count, step):
-        drawn, log_weights[first : first + step] = yield from draw(min(step, count - first))
-        rows[first : first + step] = conditioned.lift_rows(drawn)
-    return {"rows": rows, "log_weights": log_weights}
+    def steps(self) -> Steps:
+        graph, count, seconds = self._conditioned.graph, self._count, self._driver.budget.seconds
+        allowance = Allowance(self._driver.allowance().memory, self._driver.control.threads, lambda: seconds / 2)
+        random = np.random.default_rng(self._seed)
+        batch = math.ceil(_BATCH_SHARE * seconds / costs.SWEPT_ENTRY / (self._conditioned.source.variable_count + 1))
+        try:
+            for first in range(0, count, batch):
+                rows = yield from decode.sample(graph, min(batch, count - first), random, allowance)
+                self._exact.append(self._conditioned.lift_rows(rows))
+        except BudgetTooSmall:
+            if not self._exact:
+                memory = allowance.memory - _BYTES_PER_NUMBER * count * graph.variable_count / 2
+                allowance = replace(allowance, memory=memory, seconds_left=lambda: _NOMINAL_SHARE * seconds)
+                self._drawing = Drawing(Task(graph, Options(seed=self._seed), allowance), count)
+                yield from self._drawing.steps()
+        yield Step(METHOD if self._drawing else "exact", exact=not self._drawing, converged=True)
+
+    def result(self) -> SampleResult:
+        driver, source = self._driver, self._conditioned.source
+        if self._exact:
+            rows = self._exact[0] if len(self._exact) == 1 else np.concatenate(self._exact)
+            return SampleResult(rows, True, driver.diagnostics(["samples"]))
+        if self._drawing is None or (drawn := self._drawing.drawn()) is None:
+            return SampleResult(np.empty((0, source.variable_count), np.int32), False, driver.diagnostics())
+        if drawn.worth is None:
+            driver.warn("The samples are possible states, but how well they follow the model is unknown.")
+        elif drawn.worth < _FEW * len(drawn.rows):
+            driver.warn(f"The {len(drawn.rows):,} samples may be worth as few as {drawn.worth:,.0f} exact ones.")
+        return SampleResult(self._conditioned.lift_rows(drawn.rows), False, driver.diagnostics(), drawn.log_weights)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cumulant.numerics.kernels import Floats, IntRows, Ints
+from cumulant.numerics.kernels import Floats, Ints
 from cumulant.sampling import gibbs
 from cumulant.solving.incumbent import Incumbent
 from cumulant.solving.pausing import Pausing
@@ -31,12 +31,3 @@ class Annealer:
             heat += gibbs.visit(self._around, graph.unary, graph.tables, temperatures, first, uniforms, state, entries)
             yield
         return heat
-
-    def weighted_draws(self, count: int, sweeps: int, random: np.random.Generator) -> Pausing[tuple[IntRows, Floats]]:
-        """Annealed importance sampling (Neal, 2001), from uniform states: rows, and log-weights whose mean is Z's."""
-        graph = self._incumbent.graph
-        temperatures = (sweeps / np.arange(1, sweeps + 1)) ** 2
-        rows, heats = random.integers(graph.states, size=(count, graph.variable_count), dtype=np.int32), np.empty(count)
-        for index, row in enumerate(rows):
-            heats[index] = yield from self.run(row, temperatures, random)
-        return rows, graph.log_weights(rows) + np.log(graph.states).sum() - heats

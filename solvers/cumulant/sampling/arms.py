@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.sampling.particles import Path
-from cumulant.sampling.replicas import Replica, Summary, merged
+from cumulant.sampling.replicas import Replica, Summary, thinned
 from cumulant.solving.uncertainty import deviation
 
 _SMALLEST_KEPT = 1 / 6  # of the latest run's work. Smaller ones have heavier tails, and are little of the total.
@@ -41,10 +41,7 @@ class Arm:
     def add(self, replicas: Sequence[Replica], states: int) -> None:
         self.work, self.rounds = self.work + sum(each.work for each in replicas), self.rounds + 1
         kept = [each for each in self.replicas if each.effort >= _SMALLEST_KEPT * replicas[0].effort]
-        self.replicas = [*kept, *replicas]
-        while len(self.replicas) > _MOST_REPLICAS:
-            self.replicas.sort(key=lambda each: each.work)
-            self.replicas[:2] = [merged(self.replicas[:2])]
+        self.replicas = thinned([*kept, *replicas], _MOST_REPLICAS)
         if any(each.slots is not None for each in self.replicas):
             self.summary = Summary(self.replicas, states)
             usual = np.concatenate([each.usual for each in self.replicas])
@@ -94,7 +91,7 @@ class Contest:
                 return math.inf
             # A run's log Z is usually short by half its variance.
             price = max(summary.price, 2 * (highest - summary.log_z - 1) * arm.replicas[-1].effort)
-            return price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs)
+            return price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs) + 1e-12
         cost = summary.price * (2 / _ERROR_SCALE) ** 2 + self.work * (verdict.missed / _ERROR_SCALE) ** 2 + 1e-12
         return cost + self._wants_beliefs * summary.work * (summary.belief_spread / _BELIEF_ERROR_SCALE) ** 2
 

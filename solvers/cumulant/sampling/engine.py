@@ -30,9 +30,9 @@ _KEPT_NUMBERS, _KEPT_ROWS = 1e6, 20_000  # in the rows of one replica
 class Engine:
     """`width` runs go at once. Each keeps `rows` joint states if it can."""
 
-    def __init__(self, task: Task, width: int, rows: int = 0) -> None:
+    def __init__(self, task: Task, width: int, rows: int = 0, generation: int = 0) -> None:
         self._task, self._width, self._rows = task, width, rows
-        self._random, self._states = task.options.random(), len(task.graph.unary)
+        self._random, self._states = np.random.default_rng([task.options.seed, generation]), len(task.graph.unary)
         self.contest = Contest(task.wants != "log_z")
         # Rounded, so that a seed gives the same runs unless the budget is quite different.
         self._horizon = 2 ** (round(2 * math.log2(min(max(task.allowance.seconds_left(), 1e-3), 1e6))) / 2)
@@ -64,7 +64,7 @@ class Engine:
         self._measurer = Measurer(self._moves, task.wants, self._rows, most_rows)
         self._paths = Paths(self._moves, self.contest, self._spare / 2, self._horizon, self._random)
 
-    def advance(self) -> Pausing[None]:
+    def advance(self) -> Pausing[tuple[Arm, list[Replica]]]:
         """One more round of runs."""
         yield from self._paths.open_any_due()
         arm = self.contest.next_arm()
@@ -77,6 +77,7 @@ class Engine:
         arm.add(replicas, self._states)
         self.contest.work += sum(each.work for each in replicas)
         self.contest.judge(self._task.findings.lower)
+        return arm, replicas
 
     def _run_work(self, arm: Arm) -> float:
         summary, leader = arm.summary, self.contest.leader

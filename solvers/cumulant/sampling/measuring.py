@@ -63,8 +63,9 @@ class Measurer:
             sums += len(seen), seen.sum(), seen @ seen
             if is_counted:
                 yield from self._count(x, tally)
-            if (due := -(-rows * (index + 1) // (rounds * WIDTH)) - sum(map(len, kept)) // WIDTH) > 0:
-                kept.append(particles.as_rows(x[:due], self._kind))
+            if (due := min(-(-rows * (index + 1) // rounds) - sum(map(len, kept)), count)) > 0:
+                evenly = ((np.arange(due) + random.random()) * (count / due)).astype(np.int64) % count
+                kept.append(x[evenly // WIDTH, :, evenly % WIDTH].astype(self._kind))
         self._seen.append((sweeps > 0 and np.array_equal(first, x[0]), relabelled > 0))
         beliefs = tally / (count * rounds) if is_counted else moves.marginals(tally / (count * rounds * sweeps))
         mean = sums[1] / sums[0]
@@ -75,8 +76,8 @@ class Measurer:
 
     def _plan(self, count: int, work: float) -> tuple[int, int, int]:
         """The sweeps in each round, the rounds, and the rows to keep."""
-        cheap = _ROW_SHARE * work / (costs.DRAWN_VARIABLE * self._moves.graph.variable_count)
-        rows = int(max(self._rows[0], min(cheap, self._rows[1]), 1))
+        cheap = _ROW_SHARE * work / (costs.COPIED_STATE * self._moves.graph.variable_count)
+        rows = int(max(self._rows[0], min(max(cheap, WIDTH), self._rows[1]), 1))
         sweeps = 0 if self._is_frozen else int(work / (count * self._moves.seconds) + 0.5)
         rounds = max(math.ceil(rows / count), _RELABELLINGS * self._relabels)
         if self._has_factors:

@@ -27,7 +27,8 @@ from cumulant.structure.ancestry import ancestral_order
 _PATIENCE = 2.0  # a set-up may cost this many times all the work so far
 _LARGEST_SET_UP = 0.15  # of the horizon
 _GUIDE_GROWTH, _LEAST_GUIDE_GROWTH = 8.0, 2.5  # of a mini-bucket guide's size
-_GUIDE_GAIN = 15.0  # the most that a larger guide is expected to gain
+_GUIDE_GAIN, _FITTING_GAIN = 15.0, 30.0  # the most that a larger guide, or a fitted start, is expected to gain
+_GOOD_ENOUGH = 0.02  # a cost at which the time for a larger guide does more in runs
 _DENSE_DEGREE = 24  # places in scopes for each variable, from which mini-buckets only serve to keep constraints
 _REFIT_GROWTH = 5.0  # of the work between fits of the modes
 _FITTED_NUMBERS = 3e6  # rows times states, for each nominal second so far, and at most
@@ -57,7 +58,8 @@ class Paths:
             entries = int(graph.entry_start[-1]) + 8 * graph.factor_count
             self._plan(costs.PROPAGATED_ENTRY * guides.PROPAGATION_SWEEPS * entries, self._add_propagated)
         self._quench_cost = WIDTH * modes.QUENCH_SWEEPS * moves.seconds
-        self._plan(3 * self._quench_cost + 100 * costs.SAMPLING_STAGE, self._add_fitted)
+        self._plan(2 * self._quench_cost + 100 * costs.SAMPLING_STAGE, self._add_fitted, self._may_lead)
+        self._buckets: guides.MiniBuckets | None = None
         if graph.factor_count and (graph.has_zeros or len(graph.scopes) < _DENSE_DEGREE * graph.variable_count):
             self._buckets = guides.MiniBuckets(graph, memory / 2)
             # A front that crosses the graph meets each constraint's variables together.
@@ -94,7 +96,7 @@ class Paths:
         self._plan(guides.bucket_seconds(size), partial(self._add_buckets, recipe, size), applies)
 
     def _add_buckets(self, recipe: Recipe, size: float) -> Pausing[None]:
-        if (found := (yield from self._buckets.guide(recipe, size))) is None:
+        if self._buckets is None or (found := (yield from self._buckets.guide(recipe, size))) is None:
             return
         self._contest.work += guides.bucket_seconds(size)
         arm = yield from self._add_guided(f"buckets {recipe.order}", *found, is_narrow=False)
@@ -109,7 +111,7 @@ class Paths:
         if arm.summary is None or len(arm.replicas) < 2 or arm not in costs:
             return False
         is_uneven = arm.summary.price > arm.path.least_work / WIDTH
-        return is_uneven and costs[arm] < _GUIDE_GAIN * min(costs.values())
+        return is_uneven and costs[arm] < _GUIDE_GAIN * min(costs.values()) and min(costs.values()) > _GOOD_ENOUGH
 
     def _add_fitted(self) -> Pausing[None]:
         """The modes that the arms and a quench have met."""
@@ -132,7 +134,10 @@ class Paths:
             contest.add(Arm(Tempering("fitted", self._moves, mixture), is_narrow=True))
 
     def _may_lead(self) -> bool:
-        """Whether annealing is near enough to the best for a better start to matter."""
-        costs = self._contest.costs
-        best = min((cost for arm, cost in costs.items() if isinstance(arm.path, Tempering)), default=math.inf)
-        return best <= _GUIDE_GAIN * min(costs.values(), default=math.inf)
+        """Whether annealing is near enough to the best for a better start to matter, or the best may lack modes."""
+        contest = self._contest
+        if self._buckets is not None and all(arm.path.name == "uniform" or arm.is_narrow for arm in contest.arms):
+            return contest.work > guides.bucket_seconds(self._buckets.least_work)  # mini-buckets come first
+        annealed = min(contest.costs.get(arm, math.inf) for arm in contest.arms if isinstance(arm.path, Tempering))
+        best = min((cost for arm, cost in contest.costs.items() if not arm.is_narrow), default=math.inf)
+        return annealed <= _FITTING_GAIN * best

@@ -67,6 +67,15 @@ def merged(replicas: Sequence[Replica]) -> Replica:
     )  # fmt: skip
 
 
+def thinned(replicas: Sequence[Replica], count: int) -> list[Replica]:
+    """At most `count`, by merging the smallest."""
+    kept = list(replicas)
+    while len(kept) > count:
+        kept.sort(key=lambda each: each.work)
+        kept[:2] = [merged(kept[:2])]
+    return kept
+
+
 class Summary:
     """Of at least one replica that lived. An error is infinite where it is unknown."""
 
@@ -126,6 +135,7 @@ class Summary:
         return Moments(mean, errors[0], values[1], errors[1])
 
     def samples(self) -> Samples:
+        """Of a summary whose replicas all have their rows."""
         rows = [each.rows for each in self.replicas if each.rows is not None]
         counts = np.array([len(own) for own in rows])
         owners = np.repeat(np.arange(len(rows), dtype=np.int32), counts)

@@ -11,6 +11,7 @@ from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats
 from cumulant.sampling.arms import Verdict
 from cumulant.sampling.engine import Engine
+from cumulant.sampling.sharing import Elsewhere
 from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.solving.uncertainty import Moments, Samples
@@ -25,22 +26,30 @@ def solve(task: Task) -> Steps:
     if not graph.variable_count:
         yield _decided(graph)
         return
-    engine, rounds = Engine(task, task.allowance.threads), 0
+    elsewhere, rounds = Elsewhere(task), 0
+    engine = Engine(task, task.allowance.threads, generation=elsewhere.generation)
     yield from as_steps(engine.build(), METHOD)
-    while rounds != options.max_iterations:
-        yield from as_steps(engine.advance(), METHOD)
-        rounds += 1
-        yield (step := report(engine, task, rounds))
-        if step.converged:
-            return
+    with elsewhere.helped():
+        while rounds != options.max_iterations:
+            yield from as_steps(engine.advance(), METHOD)
+            rounds += 1
+            yield (step := report(engine, elsewhere, task, rounds))
+            if step.converged:
+                return
 
 
-def report(engine: Engine, task: Task, rounds: int) -> Step:
-    if not engine.contest.verdicts:
+def report(engine: Engine, elsewhere: Elsewhere, task: Task, rounds: int) -> Step:
+    """The estimate and the beliefs may come from different paths."""
+    graph, own = engine.graph, engine.contest.verdicts
+    if not own:
         return Step(METHOD)
-    graph = engine.graph
-    best = min(engine.contest.verdicts, key=lambda each: (each.error, -each.summary.log_z))
-    surest = min(engine.contest.verdicts, key=lambda each: (each.belief_error, each is not best))
+    best = min(own, key=lambda each: (each.error, -each.summary.log_z))
+    drawn = min(own, key=lambda each: (each.belief_error, each is not best))
+    joined = elsewhere.joined(best)
+    best, surest = (
+        min(best, joined, key=lambda each: each.error),
+        min(drawn, joined, key=lambda each: each.belief_error),
+    )
     # Each term that a likely state takes is rounded once.
     depth = abs(best.summary.log_z - graph.constant) + float(np.abs(graph.weights[graph.weights < 0]).sum())
     rounding = _SINGLE_ROUNDING * (depth + graph.variable_count + graph.factor_count)
@@ -49,12 +58,12 @@ def report(engine: Engine, task: Task, rounds: int) -> Step:
     is_known = belief_error < 1
     return Step(
         METHOD,
-        estimate=best.summary.log_z,
+        estimate=best.summary.log_z if error < math.inf or best.summary.log_z > task.findings.lower else None,
         error=error if error < math.inf else None,
         beliefs=lambda: _as_beliefs(task, surest.summary.slots(copies=False)[0]),
         belief_error=belief_error if is_known else None,
         perturbed=partial(_perturbed, task, surest, belief_error) if is_known else None,
-        samples=surest.summary.samples,
+        samples=drawn.summary.samples,
         extras={"log_weight": surest.summary.moments(is_known)},
         iterations=rounds,
         residual=residual,

@@ -10,7 +10,6 @@ import numpy as np
 from cumulant.methods.directed import planning
 from cumulant.methods.directed.network import Network
 from cumulant.methods.directed.restarts import ModeSearch
-from cumulant.methods.directed.shortfall import shortfall
 from cumulant.methods.naive_mean_field.fit import Fit
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Floats
@@ -29,7 +28,6 @@ _STRETCH = 2.2  # a level grows by up to this more, if that makes it the last th
 _SMOOTHING = 0.03  # of the marginals that guide a plan, so that no variable seems decided
 _WORTHWHILE = 0.03  # the share of a level's gain that another pass must promise
 _ENTRIES_A_STEP = 1_000_000
-_SAMPLING_SHARE = 0.01
 
 
 class Recipe(NamedTuple):
@@ -62,7 +60,7 @@ class Ascent:
         self.price, self.size = _FIRST_PRICE / states**2, 0.0  # of the last q
         self.most_size = math.inf
         self.gain = math.inf  # what the last level added
-        self.passes, self.seconds_an_entry, self.seconds = 0, costs.SWEPT_ENTRY, task.allowance.seconds_left()
+        self.passes, self.seconds_an_entry = 0, costs.SWEPT_ENTRY
 
     def steps(self) -> Steps:
         """It ends only when it is exact, or when nothing fits."""
@@ -82,8 +80,6 @@ class Ascent:
                     return
                 if self.best is not old and is_constrained:
                     favourite = recipe
-                elif self.best is not old:  # under constraints q leaves out states, of which its samples show nothing
-                    yield from self._estimate(network)
                 del network
             if modes is not None:
                 yield from self._try_other_modes(modes, target)
@@ -105,17 +101,6 @@ class Ascent:
             yield from self._climb(network, Recipe(), mode)
             if self.best.lower > old.lower + 0.3 * min(self.gain, 1):
                 self.first_marginals, modes.has_paid = self.best.marginals, True
-
-    def _estimate(self, network: Network) -> Steps:
-        graph, allowance = self.task.graph, self.task.allowance
-        seconds = min(_SAMPLING_SHARE * self.seconds, 0.002 + 0.5 * self.size * self.seconds_an_entry)
-        slots = graph.variable_count + len(graph.scopes)
-        count = int(min(max(seconds, 0) / costs.GATHERED_ENTRY, (allowance.memory - network.memory) / 40) / slots)
-        if count >= 64 and graph.magnitude < 1e9:
-            logs = yield from as_steps(network.log_weights(min(count, 4096), self.random), METHOD)
-            missing, _ = shortfall(logs)
-            lower = self.best.lower
-            yield Step(METHOD, lower, estimate=lower + missing, iterations=self.passes)
 
     def _seconds(self, recipe: Recipe, size: float) -> float:
         return size * self.seconds_an_entry * (len(recipe.stages) + 3)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from cumulant.methods.directed.pass_kernels import Tables, draw, improve, marginalise
+from cumulant.methods.directed.pass_kernels import Tables, improve, marginalise
 from cumulant.methods.directed.planning_kernels import Layout
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
@@ -70,16 +70,3 @@ class Network:
             improve(begin, end, graph.states, graph.state_start, unary, self.layout, self._tables)
             yield
         return float(self._tables.entries[self._roots].sum())
-
-    def log_weights(self, count: int, random: np.random.Generator) -> Pausing[Floats]:
-        """log w(x) − log q(x) for samples x of q."""
-        graph, reach = self.graph, max(_WORK_A_STEP // (8 * count), 1)
-        columns, log_q = np.empty((graph.variable_count, count), np.int32), np.zeros(count)
-        for end in range(graph.variable_count, 0, -reach):
-            uniform = random.random((min(end, reach), count))
-            draw(end - len(uniform), end, graph.states, self.layout, self._tables, uniform, columns, log_q)
-            yield
-        for rows in np.array_split(np.arange(count), min(count, 1 + count * len(graph.scopes) // _WORK_A_STEP)):
-            log_q[rows] -= graph.log_weights(columns[:, rows].T)
-            yield
-        return -log_q

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.methods.directed.planning_kernels import Layout
-from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, bare_kernel, u
+from cumulant.numerics.kernels import Floats, Ints, Longs, Out, bare_kernel, u
 from cumulant.numerics.subtables import align, span
 
 _NEGLIGIBLE = -69.0  # a conditional below e^this is 0, which keeps marginals out of the slow subnormal range
@@ -135,32 +135,3 @@ def marginalise(
                     for i in range(size):
                         entries[u(start + index[u(i)])] += joint[u(a * size + i)]
                 source = next_input[source]
-
-
-@bare_kernel
-def draw(
-    begin: int,
-    end: int,
-    states: Ints,
-    layout: Layout,
-    tables: Tables,
-    uniform: FloatRows,
-    columns: Out[IntRows],
-    log_q: Out[Floats],
-) -> None:
-    """From the last step back, draw each step's variable given its parents. Each column is one sample."""
-    q_start, q = tables.q_start, tables.q
-    for step in range(end - 1, begin - 1, -1):
-        v, last = layout.order[step], layout.scope_start[layout.made_start[step] + 1] - 1
-        width = (q_start[step + 1] - q_start[step]) // states[v]
-        for sample in range(len(log_q)):
-            entry, stride, slot = q_start[step], 1, last
-            while stride < width:
-                entry += stride * columns[layout.scopes[slot], sample]
-                stride, slot = stride * states[layout.scopes[slot]], slot - 1
-            left, chosen = uniform[step - begin, sample], 0
-            for a in range(states[v]):
-                if left >= 0 and q[entry + a * width] > 0:
-                    chosen, left = a, left - q[entry + a * width]
-            columns[v, sample] = chosen
-            log_q[sample] += math.log(q[entry + chosen * width])

@@ -9,10 +9,9 @@ import numpy as np
 from cumulant.methods.mini_bucket.growth import METHOD, NARROW, SWEEP, USUAL, Search, peak_bound
 from cumulant.methods.mini_bucket.regions import Plan
 from cumulant.methods.mini_bucket.relaxation import STEP, Relaxation
-from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Bools
 from cumulant.solving.pausing import Pausing, as_steps
-from cumulant.solving.steps import Allowance, Step, Steps, Task
+from cumulant.solving.steps import Step, Steps, Task
 
 _PASSES = 8  # that the time must allow
 _TOLERANCE = 1e-6
@@ -49,15 +48,6 @@ def choose(search: Search, work: float) -> Pausing[Plan]:
         search.allowance.require(max(4 * search.least_work, 2 * search.allowance.memory), "a pass of mini-buckets")
     assert chosen is not None
     return chosen
-
-
-def proposal(graph: Graph, memory: float, work: float = 3e7, passes: int = 10) -> Pausing[Relaxation]:
-    """Mini-buckets to `sample` from. They depend on the arguments alone, and not on the clock."""
-    search = Search(Task(graph, allowance=Allowance(memory)))
-    relaxation = yield from search.begin((yield from choose(search, max(work, 2 * search.least_work))))
-    for _ in search.tighten(relaxation, passes):
-        yield
-    return relaxation
 
 
 def maximise(task: Task, maximised: Bools) -> Steps:
