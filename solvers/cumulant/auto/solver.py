@@ -5,12 +5,9 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
 
-import numpy as np
-
 from cumulant.auto.judge import judged
 from cumulant.errors import BudgetTooSmall
 from cumulant.exact.solver import Prepared, prepare
-from cumulant.model.conditioning import condition
 from cumulant.numerics.kernels import clock
 from cumulant.solving.extremes import extremes
 from cumulant.solving.pausing import as_steps, is_large
@@ -19,7 +16,7 @@ from cumulant.structure.locality import is_scattered, localise
 
 _PATIENCE_SECONDS, _PATIENCE_PER_ENTRY = 0.03, 1e-7  # how long the first bracket waits for an exact answer
 _SEARCH_SHARE = 0.4  # the most for finding a contraction: more makes more models exact, and the rest wider
-_PROBING_SHARE = 0.05  # for ruling out states, which can make a model narrow
+_COUNTING_SHARE = 0.8  # for a search that is making progress: if it fails, the upper bound has only the rest
 _OPENING_SHARE = 0.1  # of a long exact run's time, so that a cancel or a loose gap does not wait for it
 _SHRINKING_SHARE = 0.25  # for summing the narrow components, which then need no bounds
 _LONG_RUN = 10  # times the patience, from which an exact run opens with a bracket
@@ -111,6 +108,9 @@ class _Attempt:
             task = self._task = left
         if task.graph.has_zeros and not self._is_probed and (yield from self._without_impossible_states()):
             return
+        if (left := (yield from _first(prepared.by_search(_COUNTING_SHARE), task))) is None:
+            return
+        task = left
         # Barren variables can go only when no belief is wanted, and no table need be kept.
         if task.wants != "log_z" and (not task.graph.is_pairwise or task.graph.has_zeros or _is_near(prepared)):
             alone = yield from self._prepare(replace(task, wants="log_z"), _SEARCH_SHARE / 2)
@@ -127,17 +127,15 @@ class _Attempt:
 
     def _without_impossible_states(self) -> Generator[Step, None, bool]:
         """Another attempt, if a SAT solver rules out states that pruning left. Whether there was one."""
-        from cumulant.structure.feasible import impossible_states
+        from cumulant.structure.feasible import without_impossible_states
 
-        task, allowance = self._task, self._task.allowance
+        task = self._task
         if not self._opened:
             yield from self._opening(0.0)
-        seconds = _PROBING_SHARE * allowance.seconds_left()
-        impossible = yield from as_steps(impossible_states(task.graph, allowance, seconds), "auto")
-        if impossible.any():
-            rest = condition(task.graph, np.where(impossible, -np.inf, 0.0), keep_idle=True)
+        rest = yield from as_steps(without_impossible_states(task.graph, task.allowance), "auto")
+        if rest is not None:
             yield from lifted(_Attempt(replace(task, graph=rest.graph), is_probed=True).steps(), rest)
-        return bool(impossible.any())
+        return rest is not None
 
     def _prepare(self, task: Task, share: float) -> Generator[Step, None, Prepared]:
         due = clock() + self._patience

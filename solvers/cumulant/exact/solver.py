@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cumulant.errors import ZeroProbability
+from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.exact import spreading
 from cumulant.exact.contraction.tiles import LOG_SUM
 from cumulant.exact.parts import Joined, Part, split
@@ -19,7 +20,10 @@ from cumulant.model.graph import Beliefs, Graph
 from cumulant.solving import costs
 from cumulant.solving.journal import LocalJournal, Workers
 from cumulant.solving.pausing import Pausing, as_steps
-from cumulant.solving.steps import Allowance, Step, Steps, Task, lift
+from cumulant.solving.steps import Allowance, Step, Steps, Task, lift, lifted
+
+_NARROW_SHARE = 0.05  # of the time, for eliminating components before a search: a failed one does not pass them on
+_COUNTING_SHARE = 0.9  # the rest is for refusing in time
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +70,25 @@ class Prepared:
         value, beliefs = rest.graph.constant, None if self.task.wants == "log_z" else lambda: empty
         yield lift(Step("exact", value, value, value, exact=True, converged=True, beliefs=beliefs), rest)
 
+    def by_search(self, share: float) -> Steps:
+        """The narrow components by elimination and the rest by search, for at most a `share` of the time."""
+        if not self.task.graph.has_zeros:
+            return
+        from cumulant.exact.search import solver as counting  # a small exact question starts faster without it
+
+        task, rest = self.task, Simplified(self.task.graph, self.task.wants)
+        # The beliefs of factors cost a search far more than simplifying saves it.
+        is_simplified = self.simplified.wants == task.wants
+        if not counting.applies(self.simplified.graph if is_simplified else task.graph, self._allowance):
+            return
+        if is_simplified:
+            rest = self.simplified
+            with suppress(BudgetTooSmall):
+                rest = yield from self.shrink(_NARROW_SHARE * task.allowance.seconds_left())
+        kept = (1 - share) * min(task.allowance.seconds_left(), 1e300)
+        allowance = replace(self._allowance, seconds_left=lambda: task.allowance.seconds_left() - kept)
+        yield from lifted(counting.solve(replace(task, graph=rest.graph, allowance=allowance)), rest)
+
     def shrink(self, seconds: float) -> Generator[Step, None, Simplified]:
         """Solve the components that fit in `seconds`, cheapest first. The rest is left for other methods."""
         allowance, solved = self._allowance, []
@@ -100,6 +123,24 @@ class Prepared:
 
 def solve(task: Task) -> Steps:
     prepared = yield from prepare(task)
+    if prepared.fits or not task.graph.has_zeros:
+        yield from prepared.run()
+        return
+    from cumulant.structure.feasible import without_impossible_states
+
+    rest = yield from as_steps(without_impossible_states(task.graph, task.allowance))
+    if rest is None:
+        yield from _either_way(prepared)
+    else:
+        yield from lifted(_either_way((yield from prepare(replace(task, graph=rest.graph)))), rest)
+
+
+def _either_way(prepared: Prepared) -> Steps:
+    """A search that fails proves bounds, but they are not what was asked for."""
+    for step in () if prepared.fits else prepared.by_search(_COUNTING_SHARE):
+        yield step if step.exact and step.converged else Step(step.method)
+        if step.exact and step.converged:
+            return
     yield from prepared.run()
 
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 import numpy as np
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
+from cumulant.model.conditioning import Conditioned, condition
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Bools, Floats, Ints, clock
+from cumulant.numerics.kernels import Bools, Floats, Ints
 from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps, while_patient
 from cumulant.solving.steps import Allowance, Step
@@ -17,6 +18,7 @@ from cumulant.structure.sat.solver import SatSolver
 
 _CHEAP_LITERALS = 1_000_000  # a formula this long is made whole: more saves rounds, and may be wasted
 _PROBE_CONFLICTS = 1000  # for one state: more settles harder ones, and leaves less time for the rest
+_PROBING_SHARE = 0.05  # of the time, for ruling out states, which can make a model narrow
 PENALTY = -100.0  # an entry below this is searched around as if it were impossible
 
 
@@ -80,14 +82,19 @@ def search(
     return state
 
 
+def without_impossible_states(graph: Graph, allowance: Allowance) -> Pausing[Conditioned | None]:
+    """None if a short search rules out no state."""
+    impossible = yield from impossible_states(graph, allowance, _PROBING_SHARE * allowance.seconds_left())
+    return condition(graph, np.where(impossible, -np.inf, 0.0), keep_idle=True) if impossible.any() else None
+
+
 def impossible_states(graph: Graph, allowance: Allowance, seconds: float) -> Pausing[Bools]:
     """States that no possible joint state has, as far as about `seconds` of search can prove."""
-    deadline, size = clock() + seconds, _size(graph)
-    if size > min(allowance.memory, BYTES_A_LITERAL * min(_CHEAP_LITERALS, seconds / costs.SORTED_ITEM)):
+    if _size(graph) > min(allowance.memory, BYTES_A_LITERAL * min(_CHEAP_LITERALS, seconds / costs.SORTED_ITEM)):
         return np.zeros(len(graph.unary), np.bool_)
 
     def patient() -> bool:
-        return clock() < deadline
+        return solver.seconds < seconds
 
     solver = yield from _solver(graph, allowance)
     with suppress(BudgetTooSmall):

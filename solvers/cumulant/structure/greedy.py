@@ -8,7 +8,7 @@ import numpy as np
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, Out, i64, inner, kernel
 
-_WORK_PER_STEP = 1_000_000
+WORK_PER_STEP = 1_000_000
 _FINISHED, _PAUSED, _FULL, _TOO_WIDE = range(4)
 # A variable's running sums over its neighbours: bits, weights, and products of the weights of unjoined pairs.
 _BITS, _WEIGHT, _FILL, _SCORE = range(4)
@@ -169,8 +169,8 @@ def _eliminate(
                 arc = arcs[arc, 1]
         if arc_count > 2 * max(max_bits, 30.0) * len(order):  # a graph of width k has fewer than k edges a variable
             return _TOO_WIDE
-        if work > _WORK_PER_STEP or arc_count + size * size > len(arcs):
-            status = _PAUSED if work > _WORK_PER_STEP else _FULL
+        if work > WORK_PER_STEP or arc_count + size * size > len(arcs):
+            status = _PAUSED if work > WORK_PER_STEP else _FULL
             break
         factor += 1
         work += 20 + size * size

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cumulant.exact.contraction.tree import Tree, make_tree
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
+from cumulant.numerics.bits import count_bits
 from cumulant.numerics.kernels import FloatRows, Floats, LongRows, Out, inner, kernel, u
 from cumulant.solving import costs
 from cumulant.solving.costs import CALL, DIRECT, MATRIX, PACKING, TRAFFIC
@@ -86,14 +87,6 @@ class _Window:
 
 
 @inner
-def _count_bits(word: int) -> int:
-    bits = u(word)
-    bits -= (bits >> u(1)) & u(0x5555555555555555)
-    bits = (bits & u(0x3333333333333333)) + ((bits >> u(2)) & u(0x3333333333333333))
-    return (((bits + (bits >> u(4))) & u(0x0F0F0F0F0F0F0F0F)) * u(0x0101010101010101)) >> u(56)
-
-
-@inner
 def _pair_cost(work: float, traffic: float, matrix_cost: float) -> float:
     """`costs.product_cost`, with most of the fixed part left out so that small products keep a good shape."""
     return 0.06 * CALL + TRAFFIC * traffic + min(DIRECT * work, PACKING * traffic + matrix_cost * work)
@@ -119,9 +112,9 @@ def _anneal(
             for word in range(bits.shape[1]):
                 joined = bits[a, word] | bits[c, word]
                 kept = joined & (bits[b, word] | bits[top, word])
-                size *= powers[word, _count_bits(kept)]
-                lower_work *= powers[word, _count_bits(joined)]
-                upper_work *= powers[word, _count_bits(kept | bits[b, word])]
+                size *= powers[word, u(count_bits(kept))]
+                lower_work *= powers[word, u(count_bits(joined))]
+                upper_work *= powers[word, u(count_bits(kept | bits[b, word]))]
             old = _pair_cost(work[middle], sizes[a] + sizes[b] + sizes[middle], matrix_cost)
             old += _pair_cost(work[top], sizes[middle] + sizes[c] + sizes[top], matrix_cost)
             new = _pair_cost(lower_work, sizes[a] + sizes[c] + size, matrix_cost)

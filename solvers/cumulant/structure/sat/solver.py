@@ -7,6 +7,7 @@ import numpy as np
 
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Bytes, Ints, Out, i64, kernel
+from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
 from cumulant.structure.sat.clauses import BYTES_A_LITERAL, BYTES_A_STATE, FALSE, TRUE, Formula
@@ -34,7 +35,8 @@ from cumulant.structure.sat.trail import (
     watch,
 )  # fmt: skip
 
-WORK_A_STEP = 4_000_000  # literals looked at
+WORK_SECONDS = 2 * costs.USUAL_UNIT  # a unit of work is about one literal looked at
+WORK_A_STEP = 4_000_000
 _FIRST_ROUND, _ROUND_GROWTH = 2000, 100  # conflicts between rounds of forgetting: more propagates slower
 _PURPOSE = "the search for a possible state"
 
@@ -70,7 +72,13 @@ class SatSolver:
         self.order = Order(np.zeros(count), heap, place, np.zeros(count, np.int64), seen, learned)
         self.order.activity[0] = 1.0
         self._everything = np.arange(1, count, dtype=np.int32)
-        self._round, self._due = _FIRST_ROUND, 0
+        self._round, self._due, self._calls = _FIRST_ROUND, 0, 0
+
+    @property
+    def seconds(self) -> float:
+        """What it has spent, by the cost model and not the clock, so that a run can be repeated."""
+        call = 20 * costs.PYTHON_ITEM + 2 * costs.SWEPT_ENTRY * len(self.formula.literal_of)
+        return float(WORK_SECONDS * self.trail.counts[WORK] + call * self._calls)
 
     def prefer(self, states: Bools) -> None:
         """Try these states first, and not the others."""
@@ -97,6 +105,7 @@ class SatSolver:
         counts, base = self.trail.counts, int(assumed != TRUE)
         assert not base or self.trail.value[assumed] == OPEN
         last, status = counts[CONFLICTS] + conflicts, PAUSED
+        self._calls += 1
         _restart(self.trail, self.order, assumed, base)
         while status == PAUSED and counts[CONFLICTS] < last:
             self.make_room()

@@ -1,0 +1,1 @@
+"""Exact sums by search: conditioning, with propagation, learned clauses and cached components."""
