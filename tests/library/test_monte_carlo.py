@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 from benchmarks.families import generate
 from cumulant.methods.mini_bucket.growth import USUAL
@@ -19,7 +20,7 @@ from cumulant.solving.journal import LocalJournal
 from cumulant.solving.options import Options
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Allowance, Task
-from tests.enumeration import Truth, seeds, solver_graph
+from tests.enumeration import Truth, solver_graph
 
 
 def last_step(graph, rounds, wants="beliefs", seed=0, threads=1):
@@ -43,8 +44,8 @@ def make_path(kind, graph, random):
 
 
 @pytest.mark.parametrize("kind", ["uniform", "fitted", "propagation", "buckets"])
-@settings(max_examples=20, derandomize=True, phases=[Phase.generate])
-@given(seeds)
+@settings(max_examples=20, phases=[Phase.generate])
+@given(st.integers(0, 99))
 def test_each_path_gives_z_and_the_distribution(kind, seed):
     graph, random = solver_graph(seed, variables=6, strength=1.5), np.random.default_rng(seed)
     if not graph.factor_count or not (truth := Truth(graph)).possible:

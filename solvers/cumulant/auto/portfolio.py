@@ -133,6 +133,8 @@ class _Lanes:
                 self._below.note(step.lower)
                 self._above.note(-step.upper)
                 findings.lower, findings.upper = max(findings.lower, step.lower), min(findings.upper, step.upper)
+                is_alone = all(each.has_ended for each in runners[:-1])
+                findings.idle_threads = (task.allowance.threads - self._estimate_threads) * is_alone
                 if is_precise(step, task):
                     self._estimate_share = min(self._estimate_share, _PRECISE_SHARE)
                 yield step

@@ -28,11 +28,12 @@ _KEPT_NUMBERS, _KEPT_ROWS = 1e6, 20_000  # in the rows of one replica
 
 
 class Engine:
-    """`width` runs go at once. Each keeps `rows` joint states if it can."""
+    """A round has `width` runs, or one for each thread. Each keeps `rows` joint states if it can."""
 
-    def __init__(self, task: Task, width: int, rows: int = 0, generation: int = 0) -> None:
+    def __init__(self, task: Task, width: int | None = None, rows: int = 0, generation: int = 0) -> None:
         self._task, self._width, self._rows = task, width, rows
         self._random, self._states = np.random.default_rng([task.options.seed, generation]), len(task.graph.unary)
+        self._pens: list[Pen] = []
         self.contest = Contest(task.wants != "log_z")
         # Rounded, so that a seed gives the same runs unless the budget is quite different.
         self._horizon = 2 ** (round(2 * math.log2(min(max(task.allowance.seconds_left(), 1e-3), 1e6))) / 2)
@@ -54,8 +55,6 @@ class Engine:
         fixed = tables + 40 * self._states + 24 * kept
         task.allowance.require(fixed + 320 * size, "monte_carlo")
         self._spare = task.allowance.memory - fixed
-        self._width = max(min(self._width, int(self._spare / (640 * size))), 1)
-        self._pens = [Pen(size, min(self._spare / 2 / self._width, particles.MOST_BYTES)) for _ in range(self._width)]
         self.graph = graph = terms.levelled(graph)
         yield
         self._moves = (SpinMoves if is_spins else TableMoves)(graph)
@@ -67,10 +66,14 @@ class Engine:
     def advance(self) -> Pausing[tuple[Arm, list[Replica]]]:
         """One more round of runs."""
         yield from self._paths.open_any_due()
+        size, threads = self.graph.variable_count, self._task.allowance.threads + self._task.findings.idle_threads
+        width = max(min(self._width or threads, int(self._spare / (640 * size))), 1)
+        if width != len(self._pens):
+            self._pens = [Pen(size, min(self._spare / 2 / width, particles.MOST_BYTES)) for _ in range(width)]
         arm = self.contest.next_arm()
-        seeds, work, replicas = self._random.spawn(self._width), self._run_work(arm), []
+        seeds, work, replicas = self._random.spawn(width), self._run_work(arm), []
         runs = [self._run(arm, work, *each) for each in zip(seeds, self._pens, strict=True)]
-        for first in range(0, len(runs), threads := self._task.allowance.threads):
+        for first in range(0, len(runs), threads):
             replicas += yield from side_by_side(runs[first : first + threads])
         arm.path.learn()
         self._measurer.learn()
@@ -84,7 +87,7 @@ class Engine:
         work = arm.work * (_GROWTH if summary is not None and summary.is_trusted else _HURRIED_GROWTH)
         if leader is not None and leader.arm is arm:
             work = max(work, min(leader.summary.price / _GOOD_VARIANCE, _LARGEST_RUN * self.contest.work))
-        return max(_PATH_SHARE * work / math.sqrt(self._width), _LEAST_RUN, arm.path.least_work)
+        return max(_PATH_SHARE * work / math.sqrt(len(self._pens)), _LEAST_RUN, arm.path.least_work)
 
     def _run(self, arm: Arm, work: float, random: np.random.Generator, pen: Pen) -> Pausing[Replica]:
         population = yield from arm.path.run(work, random, pen)

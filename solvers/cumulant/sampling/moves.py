@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from cumulant.model.graph import Graph
-from cumulant.numerics import ragged
+from cumulant.numerics import ragged, wide
 from cumulant.numerics.kernels import FloatRows, Floats, SingleBlocks, Singles
 from cumulant.numerics.wide import WIDTH
 from cumulant.sampling import particles, spin_kernels, table_kernels, terms
@@ -23,6 +23,7 @@ from cumulant.solving.pausing import Pausing, pause_if_large
 FORBIDDEN = -1e3  # an entry this far below its table's largest is a constraint, and sets no temperature
 _PENALTY_MARGIN = 4.0  # nats beyond log(factors) that a broken constraint costs: fewer leave more particles dead
 _PINNED = 20.0  # nats between a variable's unary terms, past which relabelling leaves it alone
+_DENSE_DEGREE, _DENSE_SHARE = 24, 0.3  # neighbours, and their share of all variables, from which pairs share loads
 NO_TALLY = np.empty(0)
 
 
@@ -137,9 +138,14 @@ class SpinMoves(Moves):
             yield from pause_if_large(graph)
         self.constant = graph.constant + float(graph.unary[::2].sum() + part(1, 0, 0, 0).sum())
         couplings = part(1, -1, -1, 1).astype(np.float32)[factors]
-        self._spins = spin_kernels.Spins(np.empty(0, np.float32), start.copy(), graph.scopes[slots ^ 1], couplings)
-        self.score_seconds = costs.SPIN_COUPLING * (len(slots) + 2 * graph.variable_count)
-        self.seconds = costs.SPIN_FLIP * graph.variable_count + costs.SPIN_COUPLING * len(slots)
+        none, size = np.empty(0, np.float32), graph.variable_count
+        self._spins = spin_kernels.Spins(none, start.copy(), graph.scopes[slots ^ 1], couplings, none)
+        products = costs.SPIN_COUPLING * len(slots)
+        if len(slots) > max(_DENSE_DEGREE, _DENSE_SHARE * size) * size:
+            yield
+            self._spins = _in_pairs(self._spins)
+            products = costs.PAIRED_COUPLING * len(self._spins.couplings)
+        self.seconds, self.score_seconds = products + costs.SPIN_FLIP * size, products + costs.SPIN_FLIP * size / 4
         self._take_base()
 
     def _take_base(self) -> None:
@@ -155,10 +161,22 @@ class SpinMoves(Moves):
         return np.stack([1 - on, on], axis=1).ravel()
 
     def _sweep(self, x: Singles, betas: Floats, counter: int, changes: FloatRows, tally: Floats) -> None:
-        spin_kernels.sweep(self._spins, self._base, betas, counter, x, changes, tally, np.empty(WIDTH, np.float32))
+        spin_kernels.sweep(self._spins, self._base, betas, counter, x, changes, tally, wide.empty(2))
 
     def _evaluate(self, x: Singles, totals: Floats) -> None:
-        spin_kernels.evaluate(self._spins, x, totals, np.empty(WIDTH, np.float32))
+        spin_kernels.evaluate(self._spins, x, totals, wide.empty(2))
+
+
+def _in_pairs(spins: spin_kernels.Spins) -> spin_kernels.Spins:
+    size = len(spins.start) - 1
+    even = size + size % 2
+    places = ragged.row_of(spins.start) * np.int64(even) + spins.neighbours
+    matrix = np.bincount(places, spins.couplings, even**2).astype(np.float32).reshape(-1, 2, even)
+    pairs, neighbours = np.nonzero(matrix.any(axis=1))
+    start, within = ragged.starts(np.bincount(pairs, minlength=even // 2)), matrix[:, 0, 1::2].diagonal().copy()
+    return spin_kernels.Spins(
+        spins.fields, start, neighbours.astype(np.int32), matrix[pairs, :, neighbours].ravel(), within
+    )
 
 
 class TableMoves(Moves):

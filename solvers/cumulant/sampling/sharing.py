@@ -96,7 +96,7 @@ class Elsewhere:
 def helper(plan: Record, allowance: Allowance) -> Worker:
     """It sends the new replicas of its best path, once that path's errors are known."""
     options = Options(seed=int(np.random.default_rng().integers(2**62)))  # no two helpers may draw alike
-    engine = Engine(Task(graph_of(plan), options, allowance, plan["wants"]), allowance.threads)
+    engine = Engine(Task(graph_of(plan), options, allowance, plan["wants"]))
 
     def work(part: Part) -> Pausing[Done]:
         contest, fresh, missed = engine.contest, list[Replica](), 0.0

@@ -9,15 +9,27 @@ import numpy as np
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats
+from cumulant.numerics.wide import WIDTH
 from cumulant.sampling.arms import Verdict
 from cumulant.sampling.engine import Engine
+from cumulant.sampling.moves import are_spins
 from cumulant.sampling.sharing import Elsewhere
+from cumulant.solving import costs
 from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.solving.uncertainty import Moments, Samples
 
 METHOD = "monte_carlo"
 _SINGLE_ROUNDING = 2.0**-23
+
+
+def sweeps_in_reach(task: Task) -> float:
+    """Of one block of particles, roughly, in the time that is left."""
+    graph = task.graph
+    one = costs.SPIN_FLIP * graph.variable_count + costs.SPIN_COUPLING * len(graph.scopes)
+    if not are_spins(graph):
+        one = costs.DRAWN_STATE * 2 * len(graph.unary) + costs.DRAWN_ROW * len(graph.scopes)
+    return (task.allowance.seconds_left() - costs.SET_UP_SLOT * len(graph.scopes)) / (WIDTH * one + 1e-9)
 
 
 def solve(task: Task) -> Steps:
@@ -27,7 +39,7 @@ def solve(task: Task) -> Steps:
         yield _decided(graph)
         return
     elsewhere, rounds = Elsewhere(task), 0
-    engine = Engine(task, task.allowance.threads, generation=elsewhere.generation)
+    engine = Engine(task, generation=elsewhere.generation)
     yield from as_steps(engine.build(), METHOD)
     with elsewhere.helped():
         while rounds != options.max_iterations:

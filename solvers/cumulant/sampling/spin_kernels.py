@@ -16,20 +16,35 @@ _CAUTION = 0.25
 
 
 class Spins(NamedTuple):
-    """Variable v's neighbours are `neighbours[start[v]:start[v + 1]]`."""
+    """Row r's neighbours are `neighbours[start[r]:start[r + 1]]`.
+
+    A row is one variable. In a dense graph it is a pair, with two couplings for each neighbour, which share its load as
+    in a matrix product. `within` then holds each pair's own coupling.
+    """
 
     fields: Singles
     start: Longs
     neighbours: Ints
     couplings: Singles
+    within: Singles
 
 
 @inner
-def _field(spins: Spins, v: int, x: Singles, origin: int) -> Any:
-    field = same(spins.fields[u(v)])
-    for k in range(spins.start[u(v)], spins.start[u(v + 1)]):
-        field = times_plus(spins.couplings[u(k)], load(x, origin + spins.neighbours[u(k)]), field)
-    return field
+def _field(spins: Spins, v: int, x: Singles, origin: int, tile: Singles) -> Any:
+    """In a dense graph the variables must come in turn. `tile` keeps their row's sums."""
+    couplings, one = spins.couplings, same(0)
+    if not len(spins.within):
+        for k in range(spins.start[u(v)], spins.start[u(v + 1)]):
+            one = times_plus(couplings[u(k)], load(x, origin + spins.neighbours[u(k)]), one)
+        return plus(one, spins.fields[u(v)])
+    if v % 2 == 0:
+        two = same(0)
+        for k in range(spins.start[u(v // 2)], spins.start[u(v // 2 + 1)]):
+            state = load(x, origin + spins.neighbours[u(k)])
+            one, two = times_plus(couplings[u(2 * k)], state, one), times_plus(couplings[u(2 * k + 1)], state, two)
+        store(tile, 0, one)
+        store(tile, 1, two)
+    return plus(load(tile, v % 2), spins.fields[u(v)])
 
 
 @inner
@@ -56,11 +71,17 @@ def sweep(
             caution = _CAUTION if betas[t] else 1.0  # so that a sweep at 0 is an exact draw
             for v in range(size):
                 counter += 1
-                threshold, field, old = _threshold(counter, caution), _field(spins, v, x, origin), load(x, origin + v)
+                threshold, field, old = (
+                    _threshold(counter, caution),
+                    _field(spins, v, x, origin, scratch),
+                    load(x, origin + v),
+                )
                 odds, direction = times_plus(beta, field, base[u(v)]), times_plus(old, -2, 1)
                 step = wide.if_less(threshold, times(direction, odds), direction, 0)
                 store(x, origin + v, plus(old, step))
                 change = times_plus(step, field, change)
+                if len(spins.within) and v % 2 == 0:
+                    store(scratch, 1, times_plus(spins.within[u(v // 2)], step, load(scratch, 1)))
                 if len(tally):
                     tally[u(v)] += wide.total(wide.over(1, plus(1, wide.exp(wide.lesser(minus(0, odds), 80)))))
             add_lanes(changes[t], block * WIDTH, change, scratch)
@@ -74,6 +95,6 @@ def evaluate(spins: Spins, x: Singles, totals: Out[Floats], scratch: Out[Singles
         for first in range(0, size, WIDTH):
             twice = same(0)
             for v in range(first, min(first + WIDTH, size)):
-                field = plus(_field(spins, v, x, block * size), spins.fields[u(v)])
+                field = plus(_field(spins, v, x, block * size, scratch), spins.fields[u(v)])
                 twice = times_plus(load(x, block * size + v), field, twice)
             add_lanes(totals, block * WIDTH, times(twice, 0.5), scratch)

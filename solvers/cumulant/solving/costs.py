@@ -19,6 +19,7 @@ SWEPT_ENTRY = 2e-8  # an entry in one sweep of a kernel that takes its exponenti
 NUMPY_ENTRY = 1e-7  # an entry through a chain of NumPy operations
 SORTED_ITEM = 3e-7  # an item sorted and grouped with its equals
 SPIN_FLIP, SPIN_COUPLING = 8e-10, 4.5e-11  # for each particle of a Monte Carlo sweep over spins
+PAIRED_COUPLING = 2.5e-11  # where two spins share each load
 DRAWN_VARIABLE, DRAWN_STATE = 1e-9, 5e-10  # the same over tables
 DRAWN_ROW, DRAWN_PARENT = 6e-10, 8e-11  # eight states of a table, and each variable that picks the row
 COUNTED_TERM = 5e-10  # a table at which a particle's entry is counted

@@ -13,3 +13,4 @@ class Findings:
     lower: float = -math.inf  # the bracket so far
     upper: float = math.inf
     marginals: Floats | None = None  # where a q should start: BP's beliefs, once it has run
+    idle_threads: int = 0  # that the bounds have left to the estimates
