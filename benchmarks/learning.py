@@ -21,6 +21,7 @@ import pyagrum
 import cumulant
 
 AMPLE = cumulant.Budget(seconds=300, memory_mb=4096)
+THREADS = cumulant.Control().threads
 FOLDER = Path(tempfile.mkdtemp())
 
 
@@ -62,6 +63,7 @@ def em(data, names):
         cumulant.fit(model, data=frame[:50])  # loads the kernels
         ours, fitted = timed(lambda: cumulant.fit(model, data=frame, budget=AMPLE))
         learner = pyagrum.BNLearner(frame.fillna("?"), network, ["?"])
+        learner.setNumberOfThreads(1)  # more are slower
         learner.useEM(1e-4)
         learner.useSmoothingPrior(1e-6)  # it refuses parents that were never seen
         theirs, learned = timed(lambda: learner.learnParameters(network.dag()))
@@ -80,6 +82,7 @@ def counting(data, names):
         from_frame, fitted = timed(lambda: cumulant.fit(model, data=frame, pseudo_count=1, budget=AMPLE), 2)
         from_table, _ = timed(lambda: cumulant.fit(model, data=table, pseudo_count=1, budget=AMPLE), 2)
         loading, learner = timed(lambda: pyagrum.BNLearner(frame, network))
+        learner.setNumberOfThreads(THREADS)
         learner.useSmoothingPrior(1)
         learning, learned = timed(lambda: learner.learnParameters(network.dag()))
         theirs = cumulant.from_pyagrum(learned)

@@ -130,6 +130,8 @@ def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, dri
             side = side_driver(driver, shares.take("log_evidence"), driver.budget.gap)
             ratio = log_evidence(graph, evidence, solution.bracket, total, side)
         found["log_evidence"] = Found(ratio, None, ratio.exact)
+        if driver.stop == "exact" and not ratio.exact:  # only the sum under the evidence was
+            driver.stop = "gap" if ratio.width <= driver.budget.gap else "time"
     report(found, driver, warns=method.name == "auto")
     fields = {output: each.value for output, each in found.items()}
     if "certificate" in outputs:
@@ -176,7 +178,7 @@ class _Shares:
             self._weights[output] = float(graph.states[asked.target])
         if "log_evidence" in asked.outputs and evidence is not None:
             self._weights["log_evidence"] = 0.2
-            if remembered_log_z(asked.model, beta, driver.seconds_left() / 2, driver.budget.gap) is None:
+            if remembered_log_z(asked.model, beta, side_driver(driver, 0.5, driver.budget.gap).budget) is None:
                 self._weights["model_log_z"] = 1.0
 
     def take(self, part: str) -> float:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Real
 
@@ -11,8 +10,21 @@ from cumulant.solving import machine
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.journal import Journal
 
-# Whose question this is. What is kept about a structure is kept apart for each, so that no answer shows another's work.
-OWNER = ContextVar("owner", default="")
+
+class _Owner:
+    """Whose question this process is answering, on all its threads. What is kept about a structure is kept apart for
+    each owner, so that no answer shows another's work."""
+
+    _name = ""
+
+    def get(self) -> str:
+        return self._name
+
+    def set(self, name: str) -> None:
+        self._name = name
+
+
+OWNER = _Owner()
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ _FIRST_GAIN, _LATER_GAIN, _GAIN_LOST_A_ROUND = 30.0, 16.0, 1.4
 _LONG_ROUND = 3e6  # effort that is worth more threads, and a pause
 _LARGEST_TABLE = 2.0**27  # entries: a pass over a larger one would be too long a step
 _ROOMY = 2.0**26  # bytes: past this, computing a table again is about as cheap as touching new memory for it
+_SIMILAR_MEMORY = 1.5  # budgets within this factor share a search: a larger one plans less often, and less well
 _REMEMBERED_NODES = 50_000
 _MOST_SLICES = 2.0**24  # each takes a run's fixed cost
 
@@ -82,6 +83,7 @@ class Record:
     width: int = 0
     rounds: int = 0
     spent: float = 0.0
+    memory: float = 0.0  # that the search was for
     fitted: dict[tuple[Wants, float, int], Contraction] = field(default_factory=dict)
 
     def offer(self, tree: Tree, goal: Goal) -> None:
@@ -111,7 +113,10 @@ def record_of(graph: Graph, matrices: bool) -> Record:
 
 def start(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
     """Give the record a first tree, unless the graph is far too wide."""
-    if record.tree is None and not record.rounds and least_overhead_bytes(graph) <= goal.memory:
+    is_fresh = not record.memory / _SIMILAR_MEMORY <= goal.memory <= record.memory * _SIMILAR_MEMORY
+    if is_fresh:  # its tree may still serve, but its effort went into another problem
+        record.memory, record.rounds, record.spent = goal.memory, 0, 0.0
+    if (is_fresh or record.tree is None) and not record.rounds and least_overhead_bytes(graph) <= goal.memory:
         plan = yield from orders.first_plan(graph, goal.memory, goal.patient)
         if plan is not None:
             yield from pause_if_large(graph)

@@ -1,6 +1,7 @@
 """The output `log_evidence`: log Z under the evidence, less log Z without it."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -18,34 +19,37 @@ from cumulant.operations.request.methods import Method
 from cumulant.operations.request.question import solve_question
 from cumulant.operations.request.side_questions import has_time, intersection, side_driver
 from cumulant.solving.bracket import Bracket
+from cumulant.solving.budget import Budget
 from cumulant.solving.driver import Driver
 
 _BETAS_KEPT = 256
+_SAME_TIME = 0.8  # equal requests leave it unequal times, and should share its result
 _MOST_CHAINED = 32
 
 
 class _Known(NamedTuple):
     log_z: Bracket
-    seconds: float  # that its run was allowed
+    budget: Budget  # that its run had
 
 
 _known: WeakKeyDictionary[Model, dict[float, _Known]] = WeakKeyDictionary()
 
 
-def remembered_log_z(model: Model, beta: float, seconds: float, gap: float) -> Bracket | None:
-    """The model's log Z with no evidence, unless a run of `seconds` could narrow it much."""
+def remembered_log_z(model: Model, beta: float, budget: Budget) -> Bracket | None:
+    """The model's log Z with no evidence, unless a run with this budget could narrow it."""
     known = _known.get(model, {}).get(beta)
-    if known is None or not (known.log_z.exact or known.log_z.width <= gap or 2 * known.seconds >= seconds):
+    if known is None:
         return None
-    return known.log_z
+    had_as_much = known.budget.seconds >= _SAME_TIME * budget.seconds and known.budget.memory_mb >= budget.memory_mb
+    return known.log_z if known.log_z.exact or known.log_z.width <= budget.gap or had_as_much else None
 
 
 def model_log_z(model: Model, graph: Graph, beta: float, driver: Driver, share: float) -> Bracket:
-    """log Z of `graph`, which is the model at `beta`. It is computed once for each model."""
+    """log Z of `graph`, which is the model at `beta`. It is kept for the model's later questions."""
     side = side_driver(driver, share, driver.budget.gap)
-    log_z = remembered_log_z(model, beta, side.budget.seconds, side.budget.gap)
+    log_z = remembered_log_z(model, beta, side.budget)
     if log_z is None and not has_time(driver, graph, once=True):
-        return remembered_log_z(model, beta, 0.0, 0.0) or Bracket()
+        return remembered_log_z(model, beta, replace(side.budget, gap=math.inf)) or Bracket()
     if log_z is None:
         solution = solve_question(graph, None, Method(None, model), "log_z", side).solution
         log_z, known = solution.bracket, _known.setdefault(model, {})
@@ -53,7 +57,8 @@ def model_log_z(model: Model, graph: Graph, beta: float, driver: Driver, share: 
             log_z = intersection(log_z, known[beta].log_z.lower, known[beta].log_z.upper)
         if len(known) >= _BETAS_KEPT:
             known.clear()
-        known[beta] = _Known(log_z, side.elapsed() if solution.stop in ("gap", "cancelled") else side.budget.seconds)
+        seconds = max(side.elapsed(), 1e-9) if solution.stop in ("gap", "cancelled") else side.budget.seconds
+        known[beta] = _Known(log_z, replace(side.budget, seconds=seconds))
     return log_z
 
 

@@ -29,7 +29,7 @@ _FEW_VARIABLES = 30
 _ROUNDS = 200  # a deeper network keeps its upper part, which is never wrong
 _BYTES_PER_ENTRY = 64
 
-_is_wide: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
+_is_wide: WeakKeyDictionary[Graph, tuple[float, bool]] = WeakKeyDictionary()  # with the memory that it was judged for
 
 
 def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: Driver) -> tuple[Graph, float]:
@@ -106,11 +106,11 @@ def _without_typed(graph: TypedGraph, evidence: Floats | None, needed: Ints, dri
 
 
 def _too_wide(graph: Graph, driver: Driver) -> bool:
-    if graph not in _is_wide:
-        allowance = driver.allowance(0.1)
+    allowance = driver.allowance(0.1)
+    if graph not in _is_wide or _is_wide[graph][0] != allowance.memory:
         ordering = greedy_steps(graph, _QUICK_BITS, memory=allowance.memory)
         order = finish(while_patient(ordering, lambda: allowance.seconds_left() > 0 and not driver.interruption()))
         if order is None and (allowance.seconds_left() <= 0 or driver.interruption()):
             return True
-        _is_wide[graph] = order is None
-    return _is_wide[graph]
+        _is_wide[graph] = allowance.memory, order is None
+    return _is_wide[graph][1]
