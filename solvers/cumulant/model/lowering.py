@@ -213,18 +213,18 @@ def _noisy(parts: Assembly, every: TypedFactors, rank: Longs) -> None:
     visible = parts.visible
     for width in np.unique(every.states[every.last]).tolist():
         typed = every.only(np.flatnonzero(every.states[every.last] == width))
-        slots = np.delete(np.arange(len(typed.scopes)), typed.scope_start[1:] - 1)
-        chains, parents = ragged.row_of(typed.scope_start)[slots], typed.scopes[slots]
-        rows = _draws(typed, width)
-        first_row = ragged.starts(typed.states[parents])[:-1] + chains + 1
-        leaks = ragged.starts(typed.states[parents])[typed.scope_start[:-1] - np.arange(len(typed))] + range(len(typed))
+        slots, (rows, first_row, leaks) = (
+            np.delete(np.arange(len(typed.scopes)), typed.scope_start[1:] - 1),
+            draws(typed, width),
+        )
+        chains, parents, first_row = ragged.row_of(typed.scope_start)[slots], typed.scopes[slots], first_row[slots]
         lowest = rows[first_row + visible.lowest[parents], 1:]
         order = np.flatnonzero((visible.counts[parents] > 1) | lowest.any(axis=1))
         order = order[np.lexsort((rank[parents[order]], chains[order]))]
         parts.require(visible.counts[parents[order]].sum() * float(width) ** 2, typed)
         links, states = visible.living(parents[order])
-        draws, is_higher = rows[first_row[order][links] + states], np.triu(np.ones((width, width), np.bool_), 1)
-        moves = np.where(is_higher, draws[:, None, :], np.eye(width) * draws.cumsum(axis=1)[:, None, :])
+        drawn, is_higher = rows[first_row[order][links] + states], np.triu(np.ones((width, width), np.bool_), 1)
+        moves = np.where(is_higher, drawn[:, None, :], np.eye(width) * drawn.cumsum(axis=1)[:, None, :])
         with np.errstate(divide="ignore"):
             moves, start = (np.where(p > 0, np.log(p + (p == 0)) * typed.power, -np.inf) for p in (moves, rows[leaks]))
         sizes, owners = np.full(len(typed), width), typed.positions
@@ -234,12 +234,15 @@ def _noisy(parts: Assembly, every: TypedFactors, rank: Longs) -> None:
         parts.add(owners, np.stack([visible.number[typed.last], last], axis=1), [same])
 
 
-def _draws(typed: TypedFactors, width: int) -> NDArray:
-    """The rows of `noisy_max`, for factors of either noisy type."""
-    if typed.types[0] != NOISY_OR:
-        return typed.numbers.reshape(-1, width)
-    rows = np.stack([np.ones_like(typed.posted), np.zeros_like(typed.posted), 1 - typed.posted, typed.posted], axis=1)
-    return np.delete(rows.reshape(-1, 2), 2 * typed.number_start[:-1], axis=0)
+def draws(typed: TypedFactors, width: int) -> tuple[NDArray, Longs, Longs]:
+    """Noisy factors of one type as the rows of `noisy_max`, with each parent's first row and each factor's leak."""
+    sizes = typed.states[typed.scopes]
+    sizes[typed.scope_start[1:] - 1] = 1  # for the next factor's leak
+    first_row, rows = 1 + ragged.starts(sizes), typed.numbers
+    if typed.types[0] == NOISY_OR:
+        rows = np.stack([np.ones_like(rows), np.zeros_like(rows), 1 - typed.posted, typed.posted], axis=1)
+        rows = np.delete(rows.reshape(-1, 2), 2 * typed.number_start[:-1], axis=0)
+    return rows.reshape(-1, width), first_row[:-1], first_row[typed.scope_start[:-1]] - 1
 
 
 def _sparse(parts: Assembly, typed: TypedFactors, rank: Longs) -> None:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from cumulant.model.interventions import Interventions, Settings, cut, intervene
 from cumulant.model.model import Model
 from cumulant.model.showing import NOTEBOOK_ROWS, as_html
 from cumulant.numerics.lanes import LANES
-from cumulant.operations.batches import compiled_cases, parts, stacking
+from cumulant.operations.batches import compiled_cases, parts, shots, stacking
 from cumulant.operations.batches.cases import Cases, ListedCases, TabledCases
 from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseResults, Counts
 from cumulant.operations.infer import answer
@@ -139,6 +140,8 @@ class _Batch:
         self._results = CaseResults(cases.ids[items.start : items.stop], self._compiled, items.start)
         driver.reserve = min(len(items) * costs.WRITTEN_ROW / 4, driver.budget.seconds / 2)
         waiting = [index for index in items if index not in cases.faults]
+        if waiting and shots.can_answer(asked, asked.model.graph):
+            waiting = self._decode(waiting)
         if compiled_cases.can_answer(asked) and waiting and self._network(self._beta, (), len(waiting)):
             waiting = self._answer_together(waiting)
         self._answer_apart(waiting)
@@ -172,6 +175,33 @@ class _Batch:
             cases.faults[index] = conflicts.explained(
                 model, model.graph, cases.evidence([index])[0], side_driver(driver, share)
             )
+
+    @functools.cached_property
+    def _shots(self) -> shots.Shots:
+        asked, driver, graph = self._asked, self._driver, tempered(self._asked.model.graph, self._beta)
+        total = model_log_z(asked.model, graph, self._beta, driver, 0.2) if "log_evidence" in asked.outputs else None
+        return shots.Shots(asked, graph, driver, total)
+
+    def _decode(self, waiting: list[int]) -> list[int]:
+        """Returns the cases that are left for other paths."""
+        cases, driver, done = self._cases, self._driver, 0
+        plain = [index for index in waiting if index not in cases.betas and index not in cases.settings]
+        left = set(waiting)
+        with suppress(ZeroProbability):  # of the model alone, which each case then reports
+            while done < len(plain) and not driver.interruption():
+                chosen, before = plain[done : done + self._shots.count], len(left)
+                answers = self._shots.answer(cases.evidence(chosen), len(plain) - done + self._part.later)
+                for index, answered in zip(chosen, answers, strict=True):
+                    if isinstance(answered, ZeroProbability):
+                        cases.faults.setdefault(index, answered)
+                    elif answered is not None and index not in cases.faults:
+                        self._results.add_result(index, answered)
+                        driver.stop = answered.diagnostics.stop if driver.stop == "exact" else driver.stop
+                    if answered is not None or index in cases.faults:
+                        left.remove(index)
+                self._advance(before - len(left), costs.WRITTEN_RESULT)
+                done = len(plain) if len(left) == before else done + len(chosen)
+        return sorted(left)
 
     def _answer_together(self, waiting: list[int]) -> list[int]:
         """Returns the cases that the circuit cannot answer."""

@@ -77,9 +77,9 @@ class Engine(ABC, Generic[B]):
     skipped_states = 0  # how many of each variable's first states have messages of 0, which are not stored
     loses_digits = False  # whether the messages can be so large that corrections to the beliefs do not add up
 
-    def _lay_out(self, plan: Schedule[IntRows], size: Callable[[IntRows], int]) -> dict[int, FloatRows]:
+    def _lay_out(self, plan: Schedule[IntRows], size: Callable[[IntRows], int], spare: int = 0) -> dict[int, FloatRows]:
         """Allocate `size(factors)` messages for each factor. Returns each batch's, by its first factor."""
-        self.messages = np.zeros(sum(factors.size * size(factors) for factors in plan))
+        self.messages = np.zeros(sum(factors.size * size(factors) for factors in plan) + spare)
         views, begin = {}, 0
         for factors in plan:
             end = begin + factors.size * size(factors)

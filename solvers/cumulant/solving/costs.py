@@ -14,6 +14,8 @@ from cumulant.model.graph import Graph
 
 # In seconds, on a modest core.
 BLAS_PRODUCT = 2e-11  # a multiplication in dense linear algebra
+BEAM_STATE = 1.5e-8  # a state that a beam has room for, at one column
+TRELLIS_ENTRY = 4e-10  # a state in one pass over a trellis
 GATHERED_ENTRY = 1e-8  # an entry reached through an index
 SWEPT_ENTRY = 2e-8  # an entry in one sweep of a kernel that takes its exponential
 NUMPY_ENTRY = 1e-7  # an entry through a chain of NumPy operations

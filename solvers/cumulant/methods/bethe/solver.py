@@ -1,14 +1,16 @@
 """Loopy belief propagation: the Bethe estimate of log Z, which on an attractive binary model is a lower bound."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 
 from cumulant.methods.bethe.bound import bethe_bound
+from cumulant.model.conditioning import Lowered
 from cumulant.model.graph import Beliefs
 from cumulant.propagation.choice import live_beliefs, make_engine
 from cumulant.propagation.engine import Engine
 from cumulant.propagation.iteration import Iteration
+from cumulant.propagation.rules import RuleEngine
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task, lifted
 from cumulant.structure.attraction import find_attraction
@@ -43,21 +45,34 @@ def _propagate(task: Task) -> Steps:
         if is_first and iteration.converged and not iteration.out_of_sweeps and (symmetry := _symmetry(task)):
             yield from as_steps(_nudge(engine, task), _METHOD)
             iteration, beliefs = Iteration(engine, task, convex=False, sweeps=1), _averaged(symmetry, beliefs)
-        step = Step(
-            _METHOD,
-            estimate=(yield from as_steps(engine.free_energy(), _METHOD)),
-            beliefs=beliefs,
-            iterations=iteration.sweeps,
-            residual=iteration.residual,
-            converged=iteration.converged,
-        )
-        yield step
+        yield (step := (yield from _report(engine, iteration, beliefs)))
         if is_first:
             attraction = yield from as_steps(find_attraction(task.graph), _METHOD)
         if attraction is not None:
             yield replace(step, lower=(yield from as_steps(bethe_bound(engine, attraction), _METHOD)))
         elif is_first:
             yield step  # the last step must say whether it converged
+
+
+def through_rules(lowered: Lowered, task: Task) -> Steps:
+    """On the visible variables alone, with each typed factor's own messages."""
+    engine = RuleEngine(lowered, task.allowance)
+    yield from as_steps(engine.build(None), _METHOD)
+    iteration = Iteration(engine, task, convex=False)
+    while not iteration.finished:
+        yield from as_steps(iteration.advance(), _METHOD)
+        yield (yield from _report(engine, iteration, live_beliefs(engine, task)))
+
+
+def _report(engine: Engine, iteration: Iteration, beliefs: Callable[[], Beliefs]) -> Generator[Step, None, Step]:
+    return Step(
+        _METHOD,
+        estimate=(yield from as_steps(engine.free_energy(), _METHOD)),
+        beliefs=beliefs,
+        iterations=iteration.sweeps,
+        residual=iteration.residual,
+        converged=iteration.converged,
+    )
 
 
 def _symmetry(task: Task) -> Symmetry | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from cumulant.errors import InvalidRequest
 from cumulant.exact.solver import prepare
 from cumulant.limits import MAX_LOG_WEIGHT
-from cumulant.model.conditioning import Conditioned, condition
+from cumulant.model.conditioning import Conditioned, Lowered, condition
 from cumulant.model.graph import Beliefs, Graph, independent_factor_beliefs
 from cumulant.numerics.kernels import Floats, Ints
 from cumulant.operations.request.barren import without_barren
@@ -20,7 +20,7 @@ from cumulant.operations.request.side_questions import setup_seconds
 from cumulant.solving.checkpoints import checkpointed
 from cumulant.solving.driver import Driver, Solution
 from cumulant.solving.pausing import finish, while_patient
-from cumulant.solving.steps import Task, Wants, lifted
+from cumulant.solving.steps import Solver, Task, Wants, lifted
 
 _QUICK_SETUP = 0.02  # seconds: up to this, planning twice costs little
 
@@ -69,11 +69,19 @@ def solve_question(
     if headline and share < 1 and _deserves_all_the_time(method, task, driver):
         allowance = driver.allowance()
         task = replace(task, allowance=allowance)
-    steps = lifted(method.solver(task), conditioned)
+    steps = lifted(_solver(method, conditioned)(task), conditioned)
     if headline and driver.checkpoints:
         steps = checkpointed(steps, driver.control.journal, driver.elapsed)
     solution = driver.solve(steps, allowance, headline=headline)
     return Solved(conditioned, solution, wants, driver.warn)
+
+
+def _solver(method: Method, conditioned: Conditioned) -> Solver:
+    if not isinstance(conditioned, Lowered):
+        return method.solver
+    from cumulant.auto import typed  # a small exact question starts faster without its solvers
+
+    return partial(typed.solve, conditioned, method.name, method.solver)
 
 
 def _deserves_all_the_time(method: Method, task: Task, driver: Driver) -> bool:

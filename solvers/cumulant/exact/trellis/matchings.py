@@ -1,0 +1,135 @@
+"""Weighted bipartite matchings, and so permanents, by a recursion over the subsets of one side.
+
+They come as `all_different` factors with no variable in common, or as bits that each lie in at most two `count` factors
+that allow at most one to be on.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulant.exact.trellis.passes import ONE
+from cumulant.exact.trellis.trellis import Edges, Trellis, narrow_order
+from cumulant.model.conditioning import Lowered
+from cumulant.model.graph import Beliefs, Graph
+from cumulant.model.typed import ALL_DIFFERENT, COUNT, TypedFactors
+from cumulant.numerics import ragged, rounding
+from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.solving.pausing import as_steps
+from cumulant.solving.steps import Step, Steps, Task
+from cumulant.structure import sweeps
+
+METHOD = "exact"
+
+
+class _Matching(NamedTuple):
+    """Each side's nodes have log-weights for being unmatched and matched."""
+
+    ends: tuple[NDArray, NDArray]
+    logs: Floats  # of each edge
+    nodes: tuple[FloatRows, FloatRows]
+    constant: float
+    beliefs: Callable[[Floats], Floats]  # from the edges' probabilities
+
+
+def solve(lowered: Lowered, task: Task) -> Steps:
+    """Nothing, unless the model is a matching that fits the budget."""
+    typed, wants_beliefs = lowered.source.typed, task.wants != "log_z"
+    assert typed is not None
+    if lowered.visible.graph.factor_count or len(kinds := np.unique(typed.types)) > 1 or kinds[0] not in _READERS:
+        return
+    if not task.graph.factor_count or (matching := _READERS[kinds[0]](typed, lowered)) is None:
+        return
+    trellis, columns, rows, constant = min(
+        (_oriented(matching, side) for side in (0, 1)), key=lambda o: o[0].seconds(False)
+    )
+    allowance = task.allowance
+    if trellis.memory(wants_beliefs) > allowance.memory or trellis.seconds(wants_beliefs) > allowance.seconds_left():
+        return
+    total = yield from as_steps(trellis.sum(columns, rows, wants_beliefs), METHOD)
+    value = constant + (total.lower + total.upper) / 2
+    margin = rounding.margin(lowered.magnitude + abs(constant), value, 16 + 2 * trellis.bits + len(columns))
+    if total.is_exact:
+        edges = (yield from as_steps(trellis.marginals(total), METHOD))[1] if wants_beliefs else None
+        beliefs = None if edges is None else lambda: Beliefs(matching.beliefs(edges))
+        yield Step(
+            METHOD,
+            constant + total.lower - margin,
+            constant + total.upper + margin,
+            value,
+            True,
+            beliefs,
+            converged=True,
+        )
+
+
+def _oriented(matching: _Matching, side: int) -> tuple[Trellis, FloatRows, FloatRows, float]:
+    """With this side's nodes as the columns. Each row's heaviest edge is scaled to 1, so that little underflows."""
+    columns, rows = (matching.ends[each].astype(np.int32) for each in (side, 1 - side))
+    own, others = matching.nodes[side], matching.nodes[1 - side].copy()
+    logs, peaks = matching.logs + own[columns, 1] + others[rows, 1], np.full(len(others), -1e300)
+    np.maximum.at(peaks, rows, logs)
+    others[:, 1] = np.where(others[:, 0] > -np.inf, others[:, 0], peaks)
+    logs -= others[rows, 1]
+    start, by_column = ragged.group_by(np.append(np.arange(len(own), dtype=np.int32), columns), len(own))
+    shares = np.empty(len(by_column))
+    shares[by_column], sums = ragged.softmax(np.append(own[:, 0], logs)[by_column], start)
+    edges = Edges(rows, columns, shares[len(own) :])
+    trellis = Trellis(ONE, edges, len(others), narrow_order(edges, len(others), len(own), most=4))
+    weights = np.stack([shares[: len(own)], np.ones(len(own))], axis=1)
+    return trellis, weights, np.exp(others - others[:, 1:]), float(matching.constant + sums.sum() + others[:, 1].sum())
+
+
+def _of_all_different(typed: TypedFactors, lowered: Lowered) -> _Matching | None:
+    """Pruning has taken the decided variables' positions from the others."""
+    visible, graph = lowered.visible, lowered.visible.graph
+    if np.bincount(typed.scopes).max() > 1:
+        return None
+    owners = len(typed) + np.arange(len(visible.counts))  # a variable in no factor has positions of its own
+    owners[typed.scopes] = ragged.row_of(typed.scope_start)
+    undecided = np.flatnonzero(visible.counts > 1)
+    variables, states = visible.living(undecided)
+    keys, positions = np.unique(owners[undecided][variables] * (states.max() + 1) + states, return_inverse=True)
+    nodes = np.tile([-np.inf, 0.0], (len(undecided), 1)), np.zeros((len(keys), 2))
+    return _Matching((variables, positions), graph.unary, nodes, graph.constant, lambda edges: edges)
+
+
+def _of_counts(typed: TypedFactors, lowered: Lowered) -> _Matching | None:
+    visible, graph, count = lowered.visible, lowered.visible.graph, lowered.visible.graph.variable_count
+    owner, is_open = ragged.row_of(typed.scope_start), visible.counts[typed.scopes] > 1
+    ons = np.bincount(owner, ~is_open & (visible.lowest[typed.scopes] == 1), len(typed)).astype(np.int64)
+    sizes, first = np.bincount(owner[is_open], minlength=len(typed)), typed.number_start[:-1] + ons
+    is_loose = (typed.numbers[ragged.spans(first + 2, np.maximum(sizes - 1, 0))] > -np.inf).any()
+    start, slots = ragged.group_by(visible.number[typed.scopes[is_open]], count)
+    if is_loose or not graph.is_binary or np.diff(start).max() > 2:
+        return None
+    ends = len(typed) + np.arange(2 * count).reshape(count, 2)  # a bit in fewer factors has nodes of its own
+    ends[ragged.row_of(start), ragged.spans(np.zeros(count, np.int64), np.diff(start))] = owner[is_open][slots]
+    nodes = np.zeros((len(typed) + 2 * count, 2))
+    nodes[: len(typed), 0] = typed.numbers[first]
+    nodes[np.flatnonzero(sizes), 1] = typed.numbers[first[sizes > 0] + 1]
+    used, ends = np.unique(ends, return_inverse=True)
+    if (side := _sides(ends := ends.reshape(-1, 2), len(used))) is None:
+        return None
+    ends = np.where(side[ends[:, :1]], ends[:, ::-1], ends)
+    numbers = np.where(side, np.cumsum(side), np.cumsum(~side)) - 1
+    constant = graph.constant + graph.unary[::2].sum() + nodes[: len(typed), 0][sizes == 0].sum()
+    return _Matching(
+        (numbers[ends[:, 0]], numbers[ends[:, 1]]), graph.unary[1::2] - graph.unary[::2],
+        (nodes[used][~side], nodes[used][side]), constant,
+        lambda edges: np.stack([1 - edges, edges], 1).ravel().clip(0),
+    )  # fmt: skip
+
+
+def _sides(ends: NDArray, count: int) -> NDArray | None:
+    """A colour for each node such that every edge has both, or None."""
+    edges, one = len(ends), np.zeros(len(ends), np.int32)
+    scopes = np.arange(0, 2 * edges + 1, 2), ends.ravel().astype(np.int32)
+    graph = Graph(np.ones(count, np.int32), np.zeros(count), *scopes, one, np.ones(edges), np.arange(2), np.zeros(1))
+    side = sweeps.search(graph).distance % 2 == 1
+    return side if (side[ends[:, 0]] != side[ends[:, 1]]).all() else None
+
+
+_READERS = {ALL_DIFFERENT: _of_all_different, COUNT: _of_counts}

@@ -1,0 +1,1 @@
+"""Independent bits under parity checks: error-correcting codes, and detector error models."""

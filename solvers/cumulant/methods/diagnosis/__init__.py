@@ -1,0 +1,1 @@
+"""Independent causes with noisy-OR effects, such as diseases and their findings."""

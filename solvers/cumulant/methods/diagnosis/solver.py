@@ -1,0 +1,57 @@
+"""Exact diagnosis, by a trellis over which of the present effects have been caused so far."""
+
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+
+from cumulant.exact.trellis.passes import OR
+from cumulant.exact.trellis.trellis import Sum, Trellis, narrow_order
+from cumulant.methods.diagnosis.network import Network
+from cumulant.numerics.kernels import Floats
+from cumulant.solving.pausing import Pausing, as_steps
+from cumulant.solving.steps import Step, Steps, Task, within
+
+METHOD = "exact"
+_SAMPLING_SHARE = 0.25  # of the time: it steadies the beliefs, and the rest narrows the bracket
+
+
+def exactly(network: Network, task: Task) -> Steps:
+    """Nothing, unless the trellis fits the budget."""
+    (edges, leaks), allowance, wants_beliefs = network.present, task.allowance, task.wants != "log_z"
+    trellis = Trellis(OR, edges, len(leaks), narrow_order(edges, len(leaks), len(network.causes)))
+    if trellis.memory(wants_beliefs) > allowance.memory or trellis.seconds(wants_beliefs) > allowance.seconds_left():
+        return
+    total = yield from as_steps(trellis.sum(np.exp(network.logs), network.present.ends, wants_beliefs), METHOD)
+    if not total.is_exact:
+        return
+    value = network.constant + (total.lower + total.upper) / 2
+    bounds = (
+        network.constant + total.lower - network.margin(value),
+        network.constant + total.upper + network.margin(value),
+    )
+    yield Step(METHOD, *bounds, value, exact=True, converged=not wants_beliefs)
+    causes, _ = yield from as_steps(trellis.marginals(total), METHOD)
+    absent = network.absent_if_independent(causes[:, 1])
+    yield Step("diagnosis", beliefs=lambda: network.beliefs(causes, absent))
+    yield from as_steps(_absent(network, trellis, total, absent), METHOD)
+    yield Step(METHOD, *bounds, value, exact=True, converged=True, beliefs=lambda: network.beliefs(causes, absent))
+
+
+def bounded(network: Network, task: Task) -> Steps:
+    from cumulant.methods.diagnosis import annealing, branching  # they load SciPy
+
+    with closing(branching.Tree(network).steps(task)) as tree:
+        yield next(tree)
+        yield from within(_SAMPLING_SHARE * task.allowance.seconds_left(), partial(annealing.steps, network), task)
+        yield from tree
+
+
+def _absent(network: Network, trellis: Trellis, total: Sum, absent: Floats) -> Pausing[None]:
+    """Correct the chances of those effects that have two causes or more in common with the present ones."""
+    (rows, columns, strengths), leaks = network.unobserved
+    is_coupled, start = np.isin(columns, network.present.edges.columns), network.unobserved.start
+    for effect in np.flatnonzero(np.bincount(rows, is_coupled, len(leaks)) > 1).tolist():
+        factors, own = np.ones(len(network.causes)), slice(start[effect], start[effect + 1])
+        factors[columns[own]] = 1 - strengths[own]
+        absent[effect] = np.exp(-leaks[effect]) * (yield from trellis.expectation(total, factors))
