@@ -58,12 +58,14 @@ def test_a_repeat_reads_as_if_written_out():
 def test_noisy_max_in_bif():
     text = b"""variable a { type discrete [2] {no, yes}; } variable b { type discrete [2] {no, yes}; }
     variable c { type discrete [3] {none, mild, bad}; }
+    variable loose { type discrete [2] {no, yes}; }
     probability (a) { table 0.5, 0.5; }
     probability (c | a, b) { property function max; (no, no) 0.9, 0.1, 0;
     (yes, no) 0.5, 0.2, 0.3; (no, yes) 0.6, 0.4, 0; }
     probability (b) { table 0.5, 0.5; }"""
     model = cumulant.read(text, "bif")
     found = cumulant.infer(model, evidence={"a": "yes", "b": "yes"}).beliefs["c"]
+    assert "'loose' is in no table" in model.warnings[0]
     assert model.kind == "bayesian_network" and list(found.values()) == pytest.approx([0.27, 0.43, 0.3])
 
 

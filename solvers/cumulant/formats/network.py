@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,6 +20,7 @@ from cumulant.model.model import Model
 from cumulant.model.names import Names
 from cumulant.numerics.kernels import Floats
 
+_MOST_WARNINGS = 10
 _END_OF_ROW = " -1 "  # no probability is negative, so this shows where each row ended
 
 
@@ -149,7 +151,8 @@ class Network:
         """`reorder` is for tables that were not added with the child fastest."""
         if not self._states:
             self.fail(0, "the file declares no variable. Check its format.")
-        values, names = self._values(), list(self.positions)
+        names, warnings = list(self.positions), self._fill_unassessed() if self._typed else ()
+        values = self._values()
         if (bare := self._has_table.find(False)) >= 0:
             self.fail(
                 self._places[bare], f"variable {shown(names[bare])} has no table. Check that the file is complete."
@@ -162,7 +165,18 @@ class Network:
             values,
             "potential",
         )
-        return networks.if_qualified(self._with_typed(reorder(model)))
+        return networks.if_qualified(self._with_typed(reorder(replace(model, warnings=warnings))))
+
+    def _fill_unassessed(self) -> tuple[str, ...]:
+        """The editors that write noisy tables also save variables that are not yet joined to any other."""
+        joined = {name for _, factor in self._typed.values() for name in factor["scope"]}
+        used = set(self._scopes)
+        loose = [name for name, variable in self.positions.items() if variable not in used and name not in joined]
+        for name in loose:
+            (states,) = self.begin_table(0, name, [])
+            self.add_table(np.full(len(states), 1 / len(states)))
+        cause = "is in no table, so its states are taken as equally likely. Check that the file is complete."
+        return tuple(f"Variable {shown(name)} {cause}" for name in loose[:_MOST_WARNINGS])
 
     def _with_typed(self, model: Model) -> Model:
         try:

@@ -16,7 +16,7 @@ from cumulant.exact.contraction.schedule import Schedule, Wants, make_schedule
 from cumulant.exact.contraction.tiles import LINEAR, LOG_MAX
 from cumulant.exact.contraction.tree import Tree, leaf_entries, least_overhead_bytes, make_tree
 from cumulant.exact.planning import annealing, orders
-from cumulant.exact.planning.plan import Plan
+from cumulant.exact.planning.plan import Plan, make_plan
 from cumulant.exact.planning.slicing import best_to_slice, slice_count, slices
 from cumulant.model.graph import Graph
 from cumulant.solving import costs
@@ -29,6 +29,9 @@ _FIRST_SWEEPS = 40
 _FIRST_BETAS, _BETA_AFTER_SLICING = (8.0, 3.0, 2.0, 5.0, 2.5), 6.0  # lower explores further, and needs more sweeps
 # Doublings of the cost that more search could still undo. Higher gives up later on a tree that is out of reach.
 _FIRST_GAIN, _LATER_GAIN, _GAIN_LOST_A_ROUND = 30.0, 16.0, 1.4
+_SLOW_TREE = 1e9  # from which the spectral orders are a small part of the cost
+_SPARSE_SLOTS, _MOST_SPECTRAL_SLOTS = 8, 50_000  # for each variable and in all: more would take too long between pauses
+_SPECTRAL_BITS = 48.0  # annealing gains less on these orders than on min-fill's
 _LONG_ROUND = 3e6  # effort that is worth more threads, and a pause
 _LARGEST_TABLE = 2.0**27  # entries: a pass over a larger one would be too long a step
 _ROOMY = 2.0**26  # bytes: past this, computing a table again is about as cheap as touching new memory for it
@@ -83,6 +86,7 @@ class Record:
     width: int = 0
     rounds: int = 0
     spent: float = 0.0
+    is_lined_up: bool = False
     memory: float = 0.0  # that the search was for
     fitted: dict[tuple[Wants, float, int], Contraction] = field(default_factory=dict)
 
@@ -124,6 +128,25 @@ def start(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
             yield from pause_if_large(graph)
         elif goal.patient():
             record.rounds = 1
+
+
+def line_up(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
+    """Offer the spectral orders, once, if the graph is sparse and its first tree is slow."""
+    is_slow = record.tree is None or goal.cost(record.tree) > _SLOW_TREE
+    is_sparse = len(graph.scopes) <= min(_SPARSE_SLOTS * graph.variable_count, _MOST_SPECTRAL_SLOTS)
+    if (
+        is_slow
+        and is_sparse
+        and not record.is_lined_up
+        and goal.patient()
+        and least_overhead_bytes(graph) <= goal.memory
+    ):
+        from cumulant.exact.planning import spectral  # it loads SciPy
+
+        for order in (yield from spectral.orders(graph, _SPECTRAL_BITS, goal.memory)):
+            record.rounds *= record.tree is not None
+            record.offer_plan(make_plan(graph, order), goal)
+        record.is_lined_up = True
 
 
 def improve(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
@@ -208,5 +231,6 @@ def sliced_tree(graph: Graph, tree: Tree, sliced: tuple[int, ...], goal: Goal, c
 def search(graph: Graph, goal: Goal, record: Record) -> Pausing[Contraction | None]:
     """None if the graph is far too wide. The result may still be past the goal's memory or horizon."""
     yield from start(graph, goal, record)
+    yield from line_up(graph, goal, record)
     yield from improve(graph, goal, record)
     return None if record.tree is None else (yield from fit(graph, goal, record))
