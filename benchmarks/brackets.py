@@ -1,22 +1,36 @@
 """Score `auto`'s brackets, over HTTP, against the peers' recorded ones in the folder's `peers.csv`.
 
-    python -m benchmarks.brackets FOLDER [--match REGEX]
+    python -m benchmarks.brackets FOLDER... [--match REGEX]
     python -m benchmarks.brackets [--seed 0] [--scale 1]        on `benchmarks.families`, with no peers
     python -m benchmarks.brackets FOLDER --seconds 60 --plot docs/images/width.png
 
 With our bracket [L, U], the width score is (U - L) / (upper - lower) and the upper side's is (U - L) / (upper - L).
 U - L counts as at least a hundredth of upper - L.
+
+Where the widths of release 0.1.0 are recorded, in `peers.csv` or here, the score is instead ours over those, counted as
+at least a hundredth. Several folders then get one mean.
 """
 
 import argparse
+import json
 import math
+import re
 import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import families
 from benchmarks.serving import serving
 from benchmarks.uai import bounds, first_bracket, models, solve, table
+
+# In 10 s on two idle cores, for the models that come with their answers.
+RELEASED_WIDTHS = {
+    "cube_critical": 19.49, "dense_glass": 14.60, "dimers": 73.96, "hopfield": 8.35, "network_evidence": 23.82,
+    "network_prior": 0.0, "permanent": 28.60, "planar_glass": 10.92, "potts_complete": 8.96, "protein_family": 360.10,
+    "torus_cold": 3.88, "torus_critical": 13.16, "trained_rbm": 919.09,
+}  # fmt: skip
+EXACT = 1e-3  # a width that counts as none
 
 
 def plot(traces: dict[str, list[dict]], seconds: float, path: Path) -> None:
@@ -39,7 +53,7 @@ def plot(traces: dict[str, list[dict]], seconds: float, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("folders", type=Path, nargs="*")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1, help="of the generated models' numbers of variables")
     parser.add_argument("--match", default="")
@@ -47,25 +61,59 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="draw each width against time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if options.folder is None:
-            options.folder = Path(scratch)
+        if not options.folders:
             for name, case in families.matching(options.match, options.scale, options.seed).items():
-                families.write(options.folder, name, case)
-        score(options)
+                families.write(Path(scratch), name, case)
+            score(options, Path(scratch))
+        elif released := [each for folder in options.folders for each in recorded(folder, options.match)]:
+            score_against_release(options, released)
+        else:
+            for folder in options.folders:
+                score(options, folder)
 
 
-def score(options: argparse.Namespace) -> None:
-    peers = table(options.folder / "peers.csv")
+def recorded(folder: Path, match: str) -> Iterator[tuple[Path, float, float, dict]]:
+    """Each model with its released width, the best known state's log-weight, and any known answer."""
+    peers = table(folder / "peers.csv")
+    for path in sorted(path for end in ("npz", "uai", "uai.gz") for path in folder.glob(f"*.{end}")):
+        name = path.name.partition(".")[0]
+        row, truth = peers.get(name, {}), folder / f"{name}.truth.json"
+        if re.search(match, name) and "released_lower" in row:
+            state = max(float(row[solver] or "-inf") for solver in ("released_state", "toulbar2_state"))
+            yield path, float(row["released_upper"]) - float(row["released_lower"]), state, {}
+        elif re.search(match, name) and name in RELEASED_WIDTHS and truth.exists():
+            yield path, RELEASED_WIDTHS[name], -math.inf, json.loads(truth.read_text())
+
+
+def score_against_release(options: argparse.Namespace, released: list[tuple[Path, float, float, dict]]) -> None:
+    ratios = []
+    print("| model | lower | upper | width | released width | ratio | seconds | |\n" + "|---" * 8 + "|")
+    with serving() as server, server.client() as client:
+        for path, width, state, truth in released:
+            answer, _ = solve(client, path, evidence=truth.get("evidence"), budget={"seconds": options.seconds})
+            lower, upper = bounds(answer["log_z"])
+            ratios.append(max(max(upper - lower, EXACT) / max(width, EXACT), 0.01))
+            slack = 4 * truth.get("log_z_error", 0) + EXACT
+            faults = ["below a known state"] * (lower < state - EXACT)
+            faults += ["MISSES THE TRUTH"] * (bool(truth) and not lower - slack <= truth["log_z"] <= upper + slack)
+            cells = [f"{value:.3f}" for value in (lower, upper, upper - lower, width, ratios[-1])]
+            cells += [f"{answer['diagnostics']['seconds']:.2f}", ", ".join(faults)]
+            print("|", " | ".join([path.name.partition(".")[0], *cells]), "|", flush=True)
+    print(f"width over the released: 1/{1 / statistics.geometric_mean(ratios):.1f}, on {len(ratios)} models")
+
+
+def score(options: argparse.Namespace, folder: Path) -> None:
+    peers = table(folder / "peers.csv")
     nats, widths, upper_sides, traces = [], [], [], {}
     print("| model | lower | upper | peers' lower | peers' upper | width | upper side | first bracket, ms | seconds |")
     print("|---" * 9 + "|")
     with serving() as server, server.client() as client:
-        for name, path in models(options.folder, options.match).items():
+        for name, path in models(folder, options.match).items():
             answer, _ = solve(client, path, outputs=["beliefs", "trace"], budget={"seconds": options.seconds})
             traces[name], (lower, upper) = answer["trace"], bounds(answer["log_z"])
             their_lower, their_upper = (float(peers.get(name, {}).get(side) or "nan") for side in ("lower", "upper"))
             counted = max(upper - lower, (their_upper - lower) / 100)
-            nats.append(max(upper - lower, 1e-3))
+            nats.append(max(upper - lower, EXACT))
             widths.append(counted / (their_upper - their_lower))
             upper_sides.append(counted / (their_upper - lower))
             first = first_bracket(traces[name])["seconds"]

@@ -37,7 +37,8 @@ def solve(client: httpx.Client, path: Path, **request: object) -> tuple[dict, fl
         request["evidence"] = read_evidence(evidence.read_bytes())
     started = time.perf_counter()
     headers = {"Content-Encoding": "gzip"} if path.suffix == ".gz" else {}
-    stored = client.post("/v1/models?format=uai", content=path.read_bytes(), headers=headers).raise_for_status()
+    url = f"/v1/models?format={'npz' if path.suffix == '.npz' else 'uai'}"
+    stored = client.post(url, content=path.read_bytes(), headers=headers).raise_for_status()
     response = client.post("/v1/infer", json={"model_id": stored.json()["id"], **request}).raise_for_status()
     answer = response.json()
     while response.status_code == 202 and "log_z" not in answer:

@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from cumulant.errors import BudgetTooSmall, ZeroProbability
-from cumulant.methods.dense_spins import quadratic
+from cumulant.methods.dense_spins import quadratic, summing
 from cumulant.methods.importance import solver as importance
 from cumulant.methods.mini_bucket import solver as mini_bucket
 from cumulant.methods.mini_bucket.growth import Search
 from cumulant.methods.mini_bucket.partition import Style
 from cumulant.methods.mini_bucket.regions import in_order, make_plan
 from cumulant.methods.mini_bucket.relaxation import Relaxation
+from cumulant.methods.semidefinite import solver as semidefinite
 from cumulant.model.graph import Graph
 from cumulant.solving.driver import Solution
 from cumulant.solving.options import Options
@@ -168,8 +169,8 @@ def test_the_quadratic_bound_holds_as_spins_are_fixed(seed, strength, in_blocks)
     assert is_dense(graph, Allowance())
     with pytest.MonkeyPatch.context() as patch:
         if in_blocks:
-            patch.setattr(quadratic, "_SMALL", 2)
-            patch.setattr(quadratic, "_BLOCK", 2)
+            patch.setattr(summing, "_SMALL", 2)
+            patch.setattr(summing, "_BLOCK", 2)
         dense = quadratic.Quadratic(graph, Allowance())
         checked(itertools.chain(dense.tighten(), dense.branch()), Truth(graph), 150)
     assert math.isfinite(dense.best)
@@ -179,12 +180,31 @@ def test_the_quadratic_bound_is_close_for_weak_couplings_in_blocks_or_not(monkey
     graph = spin_glass(complete(14), 0.7 / math.sqrt(14))
     truth = Truth(graph)
     whole = checked(quadratic.Quadratic(graph, Allowance()).tighten(), truth).bracket.upper
-    monkeypatch.setattr(quadratic, "_SMALL", 3)
-    monkeypatch.setattr(quadratic, "_BLOCK", 3)
+    monkeypatch.setattr(summing, "_SMALL", 3)
+    monkeypatch.setattr(summing, "_BLOCK", 3)
     dense = quadratic.Quadratic(graph, Allowance())
     assert checked(dense.tighten(), truth).bracket.upper == pytest.approx(whole)
     assert whole - truth.log_z < 0.4
     assert checked(dense.branch(), truth, 60).bracket.upper - truth.log_z < 0.8 * (whole - truth.log_z)
+
+
+@pytest.mark.parametrize("edges", [complete(16), list(itertools.product(range(5), range(5, 16)))])
+def test_the_quadratic_bound_stays_near_the_best_state_in_the_cold(edges):
+    graph = spin_glass(edges, 30.0)
+    truth, dense = Truth(graph), quadratic.Quadratic(graph, Allowance())
+    assert checked(dense.tighten(), truth).bracket.upper < 1.25 * truth.log_z
+    assert checked(dense.branch(), truth, 5000).bracket.upper < 1.05 * truth.log_z
+
+
+@pytest.mark.parametrize("first_rank", [4, 48])
+def test_the_semidefinite_bound_finds_the_best_state_of_a_cold_clique(first_rank, monkeypatch):
+    monkeypatch.setattr(semidefinite, "_FIRST_RANK", first_rank)
+    monkeypatch.setattr(semidefinite, "_SPARE_RANK", first_rank)
+    rng = np.random.default_rng(0)
+    graph = Graph.from_factors([6] * 6, [(pair, 30 * rng.normal(size=36)) for pair in complete(6)])
+    truth = Truth(graph)
+    bounds = (step.upper for step in semidefinite.solve(Task(graph)) if step.has_news)
+    assert truth.log_z <= min(itertools.islice(bounds, 25)) < 1.01 * truth.log_z
 
 
 @settings(max_examples=60, deadline=None)

@@ -20,6 +20,7 @@ from cumulant.methods.parity import solver as parity
 from cumulant.methods.permanent import solver as permanent
 from cumulant.methods.pfaffian import solver as pfaffian
 from cumulant.methods.quadrature import solver as quadrature
+from cumulant.methods.semidefinite import solver as semidefinite
 from cumulant.methods.trw import solver as trw
 from cumulant.operations.outputs.results import as_dict
 from cumulant.solving.steps import Step, lifted
@@ -238,14 +239,20 @@ def grown_buckets(case):
 def quadratic_bound(case):
     def solve(task):
         graph = task.graph
-        if graph.factor_count and graph.is_binary and graph.is_pairwise and not graph.has_zeros:
+        if (
+            graph.factor_count
+            and graph.is_binary
+            and graph.is_pairwise
+            and not graph.has_zeros
+            and np.abs(graph.entries()).max() + np.abs(graph.unary).max() < 1e6
+        ):
             dense = quadratic.Quadratic(graph, task.allowance)
-            yield from itertools.islice(dense.tighten(), 4)
+            yield from dense.tighten()
             yield from dense.branch()
 
     case.draw(case.pick([partial(random_document, binary=True), forms.dense_spins]))
     case.only(solve)
-    case.infer("auto", steps=12)
+    case.infer("auto", steps=150)
 
 
 def summed_spins(case):
@@ -285,6 +292,13 @@ def permanents(case):
 def low_rank(case):
     case.patch("methods.quadrature.solver._SPACINGS", np.array([case.pick([0.875, 1, 2, 2.75])]))
     _specialist(case, quadrature, forms.low_rank, 120)
+
+
+def doubly_nonnegative(case):
+    case.patch("methods.semidefinite.solver._LEAST_DEGREE", 0)
+    case.patch("methods.semidefinite.solver._CHECK_EVERY", case.pick([1, 5, 40]))
+    case.patch("methods.semidefinite.solver._FIRST_RANK", case.pick([2, 48]))
+    _specialist(case, semidefinite, case.pick([forms.dense_states, partial(random_document, kind="pairwise")]), 200)
 
 
 def part_of_the_evidence(case):
@@ -436,7 +450,7 @@ SHARES = {
     quadratic_bound: 3, from_brackets: 3, most_probable: 6, most_probable_when_wide: 2,
     branch_and_bound: 2, cooled_sum: 1, conjugate: 1, fit: 1,
     project: 1, against_exact: 1, summed_spins: 2, parity_bound: 2,
-    pfaffians: 3, permanents: 3, low_rank: 1, part_of_the_evidence: 3,
+    pfaffians: 3, permanents: 3, low_rank: 1, part_of_the_evidence: 3, doubly_nonnegative: 1,
 }  # fmt: skip
 SORTS = {sort.__name__: sort for sort in SHARES}
 

@@ -108,3 +108,10 @@ def dense_spins(rng):
     offset, field = pick(rng, [0, 1, 1e5]), pick(rng, [0, 0, 1, 30])
     factors = [(pair, strength * rng.normal() * _SAME + offset * rng.normal()) for pair in pairs]
     return document([2] * count, factors + [([v], field * rng.normal(size=2)) for v in range(count)])
+
+
+def dense_states(rng):
+    counts, strength = rng.integers(2, 5, size=4), pick(rng, [1e-9, 0.3, 3, 100])
+    pairs = [(pair, strength * rng.normal(size=counts[list(pair)])) for pair in itertools.combinations(range(4), 2)]
+    fields = [([v], pick(rng, [0, 1, 300]) * rng.normal(size=count)) for v, count in enumerate(counts)]
+    return document(counts, [*pairs, *fields, ([], [pick(rng, [0, 1e17 * rng.random()])])])

@@ -22,6 +22,7 @@ from cumulant.methods.parity import solver as parity
 from cumulant.methods.permanent import solver as permanent
 from cumulant.methods.pfaffian import solver as pfaffian
 from cumulant.methods.quadrature import solver as quadrature
+from cumulant.methods.semidefinite import solver as semidefinite
 from cumulant.methods.trw import solver as trw
 from cumulant.numerics.kernels import Floats
 from cumulant.solving.steps import Steps, Task
@@ -104,6 +105,7 @@ SPECIALISTS = (
     # Upper bounds
     Specialist("normalised", "upper", ancestral.free_bound, ancestral.applies),
     Specialist("quadratic", "upper", _quadratic, _has_dense_spins, 0.1, is_rival=True),
+    Specialist("semidefinite", "upper", semidefinite.solve, semidefinite.applies, 0.25, is_rival=True),
     Specialist("trees_first", "upper", trw.solve, _has_many_states, _share_for_trees),
     Specialist("mini_bucket", "upper", lambda task: Search(task).grow()),
     Specialist("trees", "upper", trw.solve, instead_of="mini_bucket", certificate=None),

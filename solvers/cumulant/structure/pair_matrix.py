@@ -22,6 +22,17 @@ class PairMatrix(NamedTuple):
     magnitude: float  # the sizes of all the terms that these were summed from
 
 
+def has_pair_matrix(graph: Graph, memory: float) -> bool:
+    """Whether the form exists, and a few such matrices fit."""
+    return (
+        graph.is_pairwise
+        and graph.factor_count > 0
+        and not graph.has_zeros
+        and 48 * len(graph.unary) ** 2 < memory
+        and float(np.abs(graph.tables).max()) * float(np.abs(graph.weights).max()) + np.abs(graph.unary).max() < 1e6
+    )
+
+
 def pair_places(graph: Graph, factors: NDArray) -> tuple[NDArray, NDArray]:
     """The two states of each entry of these factors."""
     sizes = np.diff(graph.entry_start)[factors]
@@ -31,7 +42,6 @@ def pair_places(graph: Graph, factors: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def pair_matrix(graph: Graph) -> Pausing[PairMatrix]:
-    """For a graph with no zeros."""
     count, magnitude = len(graph.unary), abs(graph.constant) + float(np.abs(graph.unary).sum())
     couplings = np.zeros((count, count))
     for factors in np.array_split(np.arange(graph.factor_count), graph.entry_start[-1] // _ENTRIES_A_STEP + 1):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.model.graph import Graph
-from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.numerics.kernels import Bools, FloatRows, Floats
 from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
@@ -56,3 +56,13 @@ def spin_form(graph: Graph) -> Pausing[SpinForm]:
     couplings[:count, count] = fields
     yield
     return SpinForm(couplings + couplings.T, constant, magnitude)
+
+
+def independent_set(linked: np.ndarray) -> Bools:
+    """Spins of which no two are linked, taking those with the fewest links first."""
+    chosen, blocked = np.zeros((2, len(linked)), np.bool_)
+    for spin in np.argsort(linked.sum(axis=1), kind="stable"):
+        if not blocked[spin]:
+            chosen[spin] = True
+            blocked |= linked[spin]
+    return chosen

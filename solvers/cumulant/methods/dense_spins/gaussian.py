@@ -17,7 +17,7 @@ from cumulant.numerics.kernels import Bools, FloatRows, Floats
 from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
-from cumulant.structure.spin_form import SpinForm, spin_form
+from cumulant.structure.spin_form import SpinForm, independent_set, spin_form
 
 _HIGHEST_FREQUENCY = 9.0  # the waves past it add under 1e-7 to a spin
 _WIDEST_REACH = 100.0  # past it the spins are frozen, and other bounds are tighter
@@ -58,21 +58,12 @@ def solve(task: Task, marginals: Floats) -> Steps:
     """For a graph that `is_dense`. It ends by itself, and gives no beliefs."""
     form = yield from as_steps(spin_form(task.graph), "mean_field")
     means, squares = np.clip(marginals[1::2] - marginals[::2], -0.999, 0.999), form.couplings[:-1, :-1] ** 2
-    layer, count = _independent_set(squares > 0), len(means)
+    layer, count = independent_set(squares > 0), len(means)
     roundings = task.graph.factor_count + 8 * count + 400
     if squares[layer].sum() > squares.sum() / 4:  # it touches over half of the coupling
         yield from _summed_layer(form, layer, means[~layer], roundings)
     elif squares.max() > 1e-100 and 5 * costs.BLAS_PRODUCT * count**3 < min(task.allowance.seconds_left() / 20, 1.0):
         yield from _gaussian(form, means, roundings)
-
-
-def _independent_set(linked: np.ndarray) -> Bools:
-    chosen, blocked = np.zeros((2, len(linked)), np.bool_)
-    for spin in np.argsort(linked.sum(axis=1), kind="stable"):
-        if not blocked[spin]:
-            chosen[spin] = True
-            blocked |= linked[spin]
-    return chosen
 
 
 def _summed_layer(form: SpinForm, layer: Bools, means: Floats, roundings: int) -> Steps:

@@ -19,7 +19,7 @@ from cumulant.numerics.kernels import FloatRows, Floats, Longs, Out, bare_kernel
 from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
-from cumulant.structure.pair_matrix import centred, pair_matrix, pair_places
+from cumulant.structure.pair_matrix import centred, has_pair_matrix, pair_matrix, pair_places
 
 METHOD = "quadrature"
 _SPACINGS = np.arange(14, 45) / 16  # from an η of 1e-11 to one of 0.15
@@ -68,14 +68,11 @@ class Lattice(NamedTuple):
 
 
 def applies(task: Task) -> bool:
-    graph, entries = task.graph, len(task.graph.unary) ** 2
+    graph = task.graph
     return (
-        graph.is_pairwise
-        and not graph.has_zeros
-        and graph.factor_count > _LEAST_DENSITY * graph.variable_count**2 / 2
-        and 40 * entries < task.allowance.memory
-        and costs.NUMPY_ENTRY * entries < task.allowance.seconds_left()
-        and float(np.abs(graph.tables).max()) * float(np.abs(graph.weights).max()) + np.abs(graph.unary).max() < 1e6
+        graph.factor_count > _LEAST_DENSITY * graph.variable_count**2 / 2
+        and costs.NUMPY_ENTRY * len(graph.unary) ** 2 < task.allowance.seconds_left()
+        and has_pair_matrix(graph, task.allowance.memory)
     )
 
 

@@ -1,0 +1,1 @@
+"""An upper bound for dense pairwise models with many states."""
