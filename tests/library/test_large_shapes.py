@@ -46,13 +46,14 @@ def test_an_answer_that_cannot_be_written_in_time_is_refused():
         cumulant.infer(cumulant.from_dict(many_states()), outputs=["factor_beliefs"], budget={"seconds": 1})
 
 
-def test_the_moments_of_a_chain_with_many_states_keep_to_the_memory():
+@pytest.mark.parametrize("evidence", [None, {"0": 1}])
+def test_the_moments_of_a_chain_with_many_states_keep_to_the_memory(evidence):
     document = many_states(1000)
     model, outputs = cumulant.from_dict(document), ["means", "entropy"]
     cumulant.infer(cumulant.from_dict(many_states(3)), outputs=outputs)  # so that imports are not counted
     tracemalloc.start()
     try:
-        result = cumulant.infer(model, outputs=outputs, budget={"seconds": 600, "memory_mb": 96})
+        result = cumulant.infer(model, outputs=outputs, evidence=evidence, budget={"seconds": 600, "memory_mb": 96})
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -99,6 +99,11 @@ def test_bracketed_states_label_rows(low, high):
     np.testing.assert_allclose(joint(model)[..., 0], [[0.2, 0], [0, 0.4]])
 
 
+@pytest.mark.parametrize("format", ["bif", "net"])
+def test_no_break_spaces_separate_numbers(format):
+    np.testing.assert_allclose(joint(read(garden(format).decode().replace(" 0.", "\xa00."), format)), GARDEN)
+
+
 def test_an_entry_rounded_to_zero_counts_as_rounded():
     assert not cumulant.load(FILES / "rounded_row.bif").warnings
     assert read("BAYES 1 3 1 1 0 3 0.612 0.386 0.000", "uai").warnings

@@ -82,7 +82,7 @@ def test_a_method_and_its_options(where):
 def test_printed_bounds_are_rounded_outwards():
     bracket = {"lower": 0.99999999999, "upper": 2.00000000001, "estimate": None, "exact": False}
     assert "[0.9999999999, 2.000000001]" in display.report(
-        {"log_z": bracket, "diagnostics": {"exact_outputs": []}}, with_ending=False
+        {"log_z": bracket, "diagnostics": {"exact_outputs": [], "errors": {}}}, with_ending=False
     )
 
 
@@ -209,9 +209,8 @@ def test_the_other_operations(where):
 
 def test_convert_show_and_upload(tmp_path, server, client):
     run(f"convert garden.xmlbif {tmp_path}/garden.json.gz")
-    assert json.loads(gzip.decompress((tmp_path / "garden.json.gz").read_bytes())) == json.loads(
-        (MODELS / "garden.json").read_bytes()
-    )
+    written = json.loads(gzip.decompress((tmp_path / "garden.json.gz").read_bytes()))
+    assert written == json.loads((MODELS / "garden.json").read_bytes())
     assert "grass      dry, damp, wet" in run(f"show {tmp_path}/garden.json.gz").stdout
     stored = run(f"upload {tmp_path}/garden.json.gz --url {server.url}").stdout.strip()
     assert client.get(f"/v1/models/{stored}").json()["variable_count"] == 4

@@ -24,6 +24,10 @@ _MOST_WARNINGS = 10
 _END_OF_ROW = " -1 "  # no probability is negative, so this shows where each row ended
 
 
+def _scan(text: str) -> Floats:
+    return scan(text.replace("\N{NO-BREAK SPACE}", " ").encode())  # as in a table copied from a web page
+
+
 class _Unread(NamedTuple):
     text: str
     row_count: int
@@ -113,7 +117,7 @@ class Network:
         if "#" in text:
             self.fail(place, f"in the table of {shown(child)}, expected a number but found '#'.")
         try:
-            values = scan(text.encode())
+            values = _scan(text)
         except BadNumber as bad:
             self.fail(place, f"in the table of {shown(child)}, {bad.cause}")
         if len(values) != count:
@@ -191,7 +195,7 @@ class Network:
         unread = [table for table in self._tables if isinstance(table, _Unread)]
         text = _END_OF_ROW.join([*(table.text for table in unread), ""])
         try:
-            numbers = np.empty(0) if "#" in text else scan(text.encode())
+            numbers = np.empty(0) if "#" in text else _scan(text)
         except BadNumber:
             numbers = np.empty(0)
         # As floats, since a declared size may be past any integer.

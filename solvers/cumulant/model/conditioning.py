@@ -61,9 +61,11 @@ class Conditioned:
             return Beliefs(marginals)
         # A factor that is gone has at most one undecided variable, or no weight.
         tables = independent_factor_beliefs(self.source, marginals)
-        sizes = np.diff(self.graph.entry_start)
-        within = surviving_entries(self.source, self.alive, self.factors, int(sizes.sum()))
-        tables[np.repeat(self.source.entry_start[self.factors], sizes) + within] = beliefs.factors
+        for part in ragged.row_chunks(self.graph.entry_start):
+            start, factors = self.graph.entry_start[part.start : part.stop + 1], self.factors[part]
+            where = surviving_entries(self.source, self.alive, factors, int(start[-1] - start[0]))
+            where += np.repeat(self.source.entry_start[factors], np.diff(start))
+            tables[where] = beliefs.factors[start[0] : start[-1]]
         return Beliefs(marginals, tables)
 
     def lift_rows(self, rows: NDArray) -> NDArray[np.int32]:

@@ -102,7 +102,7 @@ def _from_circuit(asked: Asked, graph: Graph, evidence: Floats | None, driver: D
 def answer(asked: Asked, graph: Graph, beta: float, evidence: Floats | None, driver: Driver) -> InferResult:
     """One question to `graph`, the model at `beta`, by the method that was asked for."""
     outputs, method, memory = asked.outputs, asked.method, driver.allowance().memory
-    workload.set_memory_aside(asked, driver)
+    workload.set_memory_aside(asked, evidence is not None, driver)
     shares = _Shares(asked, beta, evidence, driver)
     solved = solve_question(
         graph, evidence, method, wants_of(outputs, graph, memory), driver, share=shares.take("log_z"),

@@ -19,6 +19,7 @@ from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.driver import Driver
 
+_PASSES = 4  # over the statistics, before a search among them can first pause
 # How a result's fields are written. An impossible entry of θ is "inf" or "-inf", as it is in a model.
 AS_NUMBERS, AS_DOCUMENT = {"write": document.spelled}, {"write": document.to_dict}
 
@@ -26,9 +27,8 @@ AS_NUMBERS, AS_DOCUMENT = {"write": document.spelled}, {"write": document.to_dic
 def family_of(model: Model, driver: Driver, path: str = "model") -> Family:
     make_room(model, driver, path)
     graph = model.graph
-    needed = 2 * costs.NUMPY_ENTRY * slots.count(graph) + 3 * costs.SORTED_ITEM * (
-        graph.variable_count + graph.factor_count
-    )
+    tables = graph.variable_count + graph.factor_count
+    needed = _PASSES * (costs.NUMPY_ENTRY * slots.count(graph) + costs.SORTED_ITEM * tables)
     require_time(needed, driver, f"setting up the statistics of the {path}")
     return Family.of(model, condition(model.graph, keep_idle=True, memory=driver.allowance().memory))
 
