@@ -55,11 +55,11 @@ def likelihood(model, frame):
     return batch.to_arrays()["log_evidence"]["estimate"].mean()
 
 
-def em(data, names):
-    print("EM, 5,000 rows with a fifth of the cells missing. Seconds, and mean log-likelihoods.")
+def em(data, names, rows=5000):
+    print(f"EM, {rows:,} rows with a fifth of the cells missing. Seconds, and mean log-likelihoods.")
     for name in names or ("alarm", "hepar2"):
         model, network = both(data, name)
-        _, frame = drawn(model, 5000, 0.2)
+        _, frame = drawn(model, rows, 0.2)
         cumulant.fit(model, data=frame[:50])  # loads the kernels
         ours, fitted = timed(lambda: cumulant.fit(model, data=frame, budget=AMPLE))
         learner = pyagrum.BNLearner(frame.fillna("?"), network, ["?"])
@@ -178,10 +178,11 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--networks", nargs="+")
+    parser.add_argument("--rows", type=int, help="for em, where pyAgrum takes about half an hour over the 5,000")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FutureWarning)
     for part in arguments.parts:
-        parts[part](arguments.data, arguments.networks)
+        parts[part](arguments.data, arguments.networks, *[arguments.rows] * bool(arguments.rows))
 
 
 if __name__ == "__main__":

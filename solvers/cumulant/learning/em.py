@@ -2,7 +2,9 @@
 
     E: n = the expected count of each parameter under p, given the rows        M: p ∝ n + α, in each row of p
 
-Each step raises log-likelihood + α Σ log p. Anderson mixing of √p speeds it up, and is undone where that falls.
+Each step raises log-likelihood + α Σ log p. From two steps, with r = Δ√p and v = Δ²√p, SQUAREM (Varadhan and Roland,
+2008) jumps to √p + 2 s r + s² v, where s = |r| / |v|. Each row of p has its own s, as rare rows converge far more slowly.
+A jump that loses is undone.
 """
 
 import math
@@ -17,7 +19,6 @@ from cumulant.learning.counting import Counter, Data
 from cumulant.learning.parameters import Parameters
 from cumulant.methods.decomposition.solver import Total
 from cumulant.model import networks
-from cumulant.numerics.anderson import Anderson
 from cumulant.numerics.kernels import Bools, Floats
 from cumulant.numerics.rounding import EPSILON
 from cumulant.solving.driver import Driver
@@ -30,6 +31,8 @@ _UNSEEN = 1e-7  # the expected count below which a row of parents was never seen
 _NEGLIGIBLE = 1e-10  # an expected count that is on its way to 0, and is set there
 _OPENING = 1e-4  # of the uniform, mixed into given tables: EM can never raise a zero
 _START_COUNT = 0.5  # added to the available cases' counts, for the same reason
+_FIRST_LONGEST = 4.0  # the limit on s, which grows as jumps succeed: a higher one wastes more of the first
+_STEEPEST_FALL = 0.01  # of a probability in one jump, since EM is slow to raise one that fell too far
 _NUDGE = 0.1  # the power of random tables that parts hidden states which start alike
 _SAMPLED_COUNT = 0.1  # the least pseudo-count while sampling, so that the chain can reach every state
 _BURN_IN = 0.5  # of the time, before a sampled E-step's counts are averaged
@@ -41,6 +44,8 @@ class _Peak(NamedTuple):
     position: Floats
     height: float
     counts: Floats  # expected there
+    following: Floats  # where EM goes next
+    gain: float  # at least, by going there
     converged: bool = False
 
 
@@ -102,31 +107,39 @@ class Search:
         while True:
             yield self._parameters.maximised(random.gamma(2.0, size=len(self.counts)))
 
-    def _climb(self, start: Floats, tolerance: float, steps: int) -> Work[_Peak]:
+    def _step(self, values: Floats) -> Work[_Peak]:
         parameters, alpha, rows = self._parameters, self._pseudo_count, self._data.count
-        roots, best, has_jumped = np.sqrt(start), _Peak(start, -math.inf, self.counts), False
-        mixer = Anderson.within(roots, self._driver.allowance().memory / 4)
-        for _ in range(steps):
-            values = parameters.maximised(np.maximum(roots**2, _LEAST))
-            total = yield from self.total(values)
-            height = (total.value + alpha * float(np.log(values + _LEAST).sum())) / rows
-            has_fallen = has_jumped and not height >= best.height
-            if not has_fallen:
-                best = _Peak(values, height, parameters.expected(values, total.beliefs))
-            if best.height > self._height:
-                self._height, self.counts = best.height, best.counts
-                self._saved.update(best.position)
-            following = np.maximum(parameters.maximised(best.counts + alpha), _LEAST)
-            gain = float((best.counts + alpha) @ np.log(following / np.maximum(best.position, _LEAST))) / rows
-            self._iterations += 1
-            yield Step(METHOD, estimate=self._height, iterations=self._iterations, residual=gain)
-            if gain <= tolerance:
-                return best._replace(converged=True)
-            np.sqrt(following, out=roots)
-            if mixer is not None and has_fallen:
-                mixer.restart()
-            has_jumped = mixer is not None and not has_fallen and mixer.extrapolate(downhill=True)
-        return best
+        total = yield from self.total(values)
+        height = (total.value + alpha * float(np.log(values).sum())) / rows
+        counts = parameters.expected(values, total.beliefs)
+        following = np.maximum(parameters.maximised(counts + alpha), _LEAST)
+        gain = float((counts + alpha) @ np.log(following / values)) / rows
+        if height > self._height:
+            self._height, self.counts = height, counts
+            self._saved.update(values)
+        self._iterations += 1
+        yield Step(METHOD, estimate=self._height, iterations=self._iterations, residual=gain)
+        return _Peak(values, height, counts, following, gain)
+
+    def _climb(self, start: Floats, tolerance: float, steps: int) -> Work[_Peak]:
+        row_start, last = self._parameters.start, self._iterations + steps
+        longest = np.full(len(row_start) - 1, _FIRST_LONGEST)
+        first = yield from self._step(np.maximum(start, _LEAST))
+        while first.gain > tolerance and self._iterations < last:
+            second = yield from self._step(first.following)
+            root, middle, end = np.sqrt([first.position, second.position, second.following])
+            move, bend = middle - root, end - 2 * middle + root
+            sizes = np.add.reduceat([move**2, bend**2 + _LEAST**2], row_start[:-1], axis=1)
+            lengths = np.clip(np.sqrt(sizes[0] / sizes[1]), 1, longest)
+            length = np.repeat(lengths, np.diff(row_start))
+            jump = np.maximum((root + 2 * length * move + length**2 * bend) ** 2, _STEEPEST_FALL * second.following)
+            trial = yield from self._step(self._parameters.maximised(jump))
+            if trial.height >= second.height:
+                longest[lengths == longest] *= 2
+            else:
+                trial, longest = second, np.maximum(longest / 4, _FIRST_LONGEST / 2)
+            first = yield from self._step(trial.following)
+        return first._replace(converged=first.gain <= tolerance)
 
     def _sample(self, values: Floats, allowance: Allowance) -> Steps:
         """Stochastic EM (Celeux and Diebolt, 1985), whose later counts are averaged."""

@@ -15,7 +15,7 @@ from cumulant.solving.steps import Allowance
 
 _STARTS = 12  # more find a higher maximum more often, and take as much longer
 _SEARCH_SHARE = 0.5  # of the time, after which no new start is begun
-_ROUGH, _FINE = 1e-6, 1e-10  # nats a row that a step is expected to gain: enough to rank the starts, and to finish
+_ROUGH, _FINE = 1e-6, 1e-9  # nats a row that a step is expected to gain: enough to rank the starts, and to finish
 _ROUGH_STEPS, _FINE_STEPS = 150, 3000
 _BETTER = 1e-6  # nats a row by which another start must win, as it may give the hidden states other meanings
 _RARELY = 0.3  # a variable that is observed in a smaller share of the rows counts as hidden
