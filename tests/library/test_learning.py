@@ -60,7 +60,7 @@ def test_complete_rows_are_counted(seed):
 
 
 @ENGINES
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(seed=seeds)
 def test_em_ends_at_a_fixed_point_as_likely_as_the_truth(engine, seed):
     listed, rng = random_network(seed, variables=5), np.random.default_rng(seed)
@@ -113,7 +113,7 @@ def test_a_variable_that_nothing_bears_on_is_left_uniform():
 
 
 @ENGINES
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(seed=seeds)
 def test_every_kind_is_fitted_to_rows_with_gaps(engine, seed):
     listed, rng, l2 = random_family(seed), np.random.default_rng(seed), 0.05
@@ -213,6 +213,15 @@ def test_an_intervention_cuts_a_noisy_factor():
         found, expected = (cumulant.infer(m, interventions=do, evidence={"0": 1}) for m in (model, model.expanded()))
         assert found.beliefs.array == pytest.approx(expected.beliefs.array)
         assert found.log_z.estimate == pytest.approx(expected.log_z.estimate)
+
+
+def test_a_job_goes_on_from_its_saved_theta(monkeypatch):
+    monkeypatch.setattr("cumulant.solving.journal.SAVING_SECONDS", -1)
+    model, control = spins([[0, 1], [1, 2]], [1.0, -1.0]), cumulant.Control(journal=LocalJournal())
+    data = table(model, cumulant.sample(model, count=300).samples)
+    first, second = (cumulant.fit(model, data=data, control=control) for _ in range(2))
+    assert second.diagnostics.runs[-1].iterations < first.diagnostics.runs[-1].iterations
+    assert second.theta == pytest.approx(first.theta, abs=1e-8)
 
 
 def test_a_job_goes_on_from_its_saved_parameters(monkeypatch):

@@ -21,6 +21,7 @@ from cumulant.numerics.kernels import Floats
 from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.driver import Driver
+from cumulant.solving.journal import key_of
 from cumulant.solving.lbfgs import Work
 from cumulant.solving.options import Piece
 from cumulant.solving.steps import Allowance, Step
@@ -50,13 +51,18 @@ class Search:
     allowance: Allowance = field(init=False)
     _shortening: bool = False
     _iterations: int = 0
+    _key: str = ""  # under which a job saves θ
+    _driver: Driver = field(init=False)
 
     def __post_init__(self) -> None:
         self.theta = np.zeros(len(self.means))
 
     def run(self, work: Work[None], driver: Driver, share: float) -> None:
         """One of the methods below, for a share of the time that is left."""
-        self.allowance = driver.allowance(share)
+        self.allowance, self._driver, journal = driver.allowance(share), driver, driver.control.journal
+        if journal.keeps and not self._key:
+            self._key = key_of("conjugate", {"means": self.means, "l2": self.l2})
+            self.theta = np.array((journal.load(self._key) or {"theta": self.theta})["theta"])
         try:
             driver.stop = driver.solve(work, self.allowance, headline=False).stop
         except descent.Outside as outside:
@@ -144,6 +150,8 @@ class Search:
             upper = point.value + point.noise + TOLERANCE * float(np.abs(position).sum())
             if method is not None and 0 <= upper < self.entropy.upper:
                 self.entropy, self.theta = Bracket(upper=upper, estimate=point.value), dual.theta(position)
+                if (journal := self._driver.control.journal).due(self._key):
+                    journal.save(self._key, {"theta": self.theta}, self._driver.elapsed())
                 yield Step(method, upper=upper, iterations=self._iterations, residual=point.residual)
             return point
 
@@ -167,7 +175,7 @@ class Search:
     def _settle(self, dual: Dual, method: str, seconds: float) -> Work[None]:
         """Where an evaluation takes many `seconds`, the last digits are not worth their time."""
         goal = MATCHED if seconds * _AMPLE_EVALUATIONS < self.allowance.seconds_left() else TOLERANCE / 10
-        point = yield from descent.match(dual, self._evaluator(dual, method), np.zeros(dual.size), goal)
+        point = yield from descent.match(dual, self._evaluator(dual, method), dual.position(self.theta), goal)
         if point.residual > TOLERANCE:
             return
         # The entropy of p_θ is value − θ·gradient. As much again, and more, allows for the means that it misses.

@@ -3,8 +3,8 @@
     E: n = the expected count of each parameter under p, given the rows        M: p ∝ n + α, in each row of p
 
 Each step raises log-likelihood + α Σ log p. From two steps, with r = Δ√p and v = Δ²√p, SQUAREM (Varadhan and Roland,
-2008) jumps to √p + 2 s r + s² v, where s = |r| / |v|. Each row of p has its own s, as rare rows converge far more slowly.
-A jump that loses is undone.
+2008) jumps to √p + 2 s r + s² v, where s = |r| / |v|. Each row of p has its own s, as rare rows converge far more
+slowly. A jump that loses is undone.
 """
 
 import math

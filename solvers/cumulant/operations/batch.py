@@ -206,8 +206,11 @@ class _Batch:
     def _answer_together(self, waiting: list[int]) -> list[int]:
         """Returns the cases that the circuit cannot answer."""
         groups: defaultdict[tuple[float, Settings], list[int]] = defaultdict(list)
-        for index in waiting:
-            groups[self._cases.betas.get(index, self._beta), self._cases.settings.get(index, ())].append(index)
+        if self._cases.betas or self._cases.settings:
+            for index in waiting:
+                groups[self._cases.betas.get(index, self._beta), self._cases.settings.get(index, ())].append(index)
+        else:
+            groups[self._beta, ()] = waiting
         left = []
         for (beta, chosen), group in groups.items():
             if self._driver.interruption():

@@ -48,11 +48,12 @@ def fit(
     rows = Rows(model.names, data)
     driver.warnings += rows.warnings
     if is_network:
-        return fit_network(model, rows, float(pseudo_count), driver)
+        return fit_network(model, rows, float(pseudo_count), driver).with_errors()
     model = model.expanded("model: a parameter for each entry needs")
     make_room(model, driver)
     graph = model.graph
     found, some_rows = read(model, graph, rows, driver, pseudo_likelihood.affordable_rows(graph, driver.allowance()))
     if len(found.partial):
-        return fit_marginal(model, found, float(l2), rows.path, driver)
-    return fit_complete(model, found, np.ascontiguousarray(slots.taken(graph, some_rows).T), float(l2), driver)
+        return fit_marginal(model, found, float(l2), rows.path, driver).with_errors()
+    taken = np.ascontiguousarray(slots.taken(graph, some_rows).T)
+    return fit_complete(model, found, taken, float(l2), driver).with_errors()

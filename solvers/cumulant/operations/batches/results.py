@@ -90,7 +90,7 @@ class CaseResults(Sequence[CaseResult | CaseProblem]):
             return {}
         self._rows[~self.has_row] = np.nan
         blocks = {output: self._rows[:, own] for output, own in self._compiled.columns.items()}
-        return {output: np.array(own[:, :3] if output.startswith("log_") else own) for output, own in blocks.items()}
+        return {output: own[:, :3] if output.startswith("log_") else own for output, own in blocks.items()}
 
     def without_rows(self) -> list[int]:
         return np.flatnonzero(~self.has_row).tolist()

@@ -125,7 +125,7 @@ def frame(table: Stacked, library: str, index: Any) -> Any:
     import narwhals
 
     columns: dict[str, Any] = {"status": table.status}
-    if any(name is not None for name in table.ids):
+    if table.ids.count(None) < len(table.ids):
         columns = {"id": table.ids} | columns
     headings = {output: titles(output, example) for output, example in table.examples.items()}
     try:

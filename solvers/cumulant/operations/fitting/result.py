@@ -25,6 +25,12 @@ class FitResult(Result):
     model: Model | None = field(metadata=AS_DOCUMENT)
     diagnostics: Diagnostics
 
+    def with_errors(self) -> "FitResult":
+        """Nothing measures how far parameters that are not exact lie from the best."""
+        if self.model is not None and "theta" not in self.diagnostics.exact_outputs:
+            self.diagnostics.errors |= {"theta": None, "model": None}
+        return self
+
 
 def l2_advice(rows: int) -> str:
     return f"Give l2 of about {1 / rows:.1g}, which is one over the number of rows, or give more rows."

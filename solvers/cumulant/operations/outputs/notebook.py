@@ -26,7 +26,7 @@ class Result:
             elif isinstance(value, Mapping) and name in ("beliefs", "belief_bounds", "information", "assignment"):
                 heading = ["variable", *["state"] * name.startswith("belief"), name.replace("assignment", "state")]
                 tables.append(as_html(chain([heading], _by_variable(value))))
-            elif value and name == "alternatives":
+            elif name == "alternatives" and value:
                 rows = ([_text(each.log_weight), _text(each.probability), _changes(each, value[0])] for each in value)
                 tables.append(as_html(chain([["log weight", "probability", "differs from the best in"]], rows)))
             elif value is not None and name not in ("diagnostics", "results"):
