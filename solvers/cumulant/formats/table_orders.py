@@ -34,7 +34,7 @@ def child_slowest(model: Model) -> Model:
     table = ragged.row_of(graph.table_start)
     first, width = graph.table_start[table], row_widths(graph)[table]
     row, state = np.divmod(np.arange(len(table)) - first, width)
-    where: Longs = first + state * (np.diff(graph.table_start)[table] // width) + row
+    where = np.asarray(first + state * (np.diff(graph.table_start)[table] // width) + row, np.int64)
     graph = replace(graph, tables=graph.tables[where])
     return replace(model, graph=graph, table_potentials=model.table_potentials[where])
 
