@@ -57,7 +57,8 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 def conditional_tables(model: "Model", variables: Sequence[str] | None = None) -> str:
     """Those of a network, as far as they fit. A factor with too many parents for a table is left out."""
-    sections, lines = [], 0
+    sections: list[str] = []
+    lines = 0
     for variable in variables or map(model.names.variable, range(model.graph.variable_count)):
         if lines > MAX_ROWS:
             return "\n".join([*sections, "... and more: `cumulant show -q VAR` prints any of them.\n"])
