@@ -135,7 +135,7 @@ class Postgres:
     @staticmethod
     def programs() -> Path | None:
         found = [*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")), shutil.which("initdb")]
-        return next((Path(path).parent for path in reversed(found) if path), None)
+        return next((Path(path).resolve().parent for path in reversed(found) if path), None)
 
     def __enter__(self) -> "Postgres":
         self._folder, self._port = Path(tempfile.mkdtemp()), free_port()
@@ -159,6 +159,11 @@ class Postgres:
         with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{address}/{name}"
+
+    @staticmethod
+    def rows(url: str, query: str) -> list[Any]:
+        with psycopg.connect(url) as connection:
+            return connection.execute(query).fetchall()
 
     def __exit__(self, *exception: object) -> None:
         with suppress(subprocess.CalledProcessError):
