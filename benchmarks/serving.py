@@ -147,7 +147,7 @@ class Postgres:
         return self
 
     def start(self) -> None:
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=500"
         self._run("pg_ctl", "start", "--wait", "--log", str(self._folder / "log"), "-o", options)
 
     def stop(self) -> None:

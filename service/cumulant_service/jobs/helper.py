@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 import structlog
 
+from cumulant.solving.sharing import PART_SECONDS
 from cumulant_service.http.problems import Problem
 from cumulant_service.jobs.host import GRACE_SECONDS, TICK_SECONDS, Host, persist
 from cumulant_service.jobs.keeper import Keeper
@@ -45,7 +46,7 @@ async def help_job(host: Host, job_id: str, workflow_id: str, key: str, threaded
 
 
 class _Helper(Keeper):
-    _parts = 0
+    _parts, _asked = 0, -math.inf  # finished, and when it last asked for one
 
     async def run(self, job: sa.Row, offer: sa.Row, lease: Lease) -> None:
         host, solver = self._host, lease.solver
@@ -68,7 +69,11 @@ class _Helper(Keeper):
         self._parts += question.method == "finish"
         return await super().answer(question)
 
+    def _is_overdue(self) -> bool:
+        return time.monotonic() > self._asked + PART_SECONDS
+
     async def _is_in_the_way(self) -> bool:
+        self._asked = time.monotonic()
         with suppress(Problem):
             if await self._has_waiting():
                 await asyncio.sleep(_IDLE_WORKERS_SECONDS)
@@ -88,7 +93,7 @@ class _Helper(Keeper):
                     solver.kill("retired")
                 elif job.cancelling:
                     solver.cancel()
-                is_wanted_gone = job is None or job.cancelling or host.queue.had_waiting_jobs
+                is_wanted_gone = job is None or job.cancelling or (self._is_overdue() and await self._has_waiting())
                 kill_at = min(kill_at, time.monotonic() + GRACE_SECONDS) if is_wanted_gone else math.inf
             if host.queue.closing.is_set() or time.monotonic() > kill_at:
                 solver.kill("retired")

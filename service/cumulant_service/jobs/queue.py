@@ -5,6 +5,7 @@ A helper's turn is a workflow too, named after its job and behind every job in t
 it as a client would: DBOS's own link to a child would have to be replayed, and a helper may come and go at any time.
 """
 
+import random
 import threading
 import uuid
 from collections import Counter
@@ -28,6 +29,7 @@ _VERSION = "1"  # by default DBOS hashes the source, and an upgrade would strand
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _POLL_SECONDS = 0.1  # an idle worker's delay, against its queries
 _BEAT_SECONDS, _MISSED_BEATS = 1.0, 4  # a dead worker's delay, against taking a slow one for dead
+_INSPECTORS = 4  # processes that read the whole queue in a beat, on average: all would cost the square of their number
 _LAST = 2**31 - 1  # of all priorities
 _CLOSING_SECONDS = 4  # for turns to be given back, within the server's grace
 _SWEPT_AT_ONCE = 2000
@@ -42,7 +44,7 @@ class Queue:
         self.id = uuid.uuid4().hex
         self._cores = executors.own_cores()
         self._everyone: list[sa.Row] = []  # as of the last beat
-        self.had_waiting_jobs = False  # likewise
+        self._holders: set[str] = set()  # of turns. One may have no heartbeat, if it stopped before giving its back.
         self._launched = False
         self.closing = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
@@ -154,9 +156,10 @@ class Queue:
             try:
                 self._everyone = rows = self._database.write_now(executors.beat, self.id, self._slots, self._cores)
                 self._widen(max(row.slots for row in rows))
+                if random.random() < _INSPECTORS / len(rows):
+                    self._holders = {turn.executor_id for turn in self._workflows(["PENDING"]) if turn.executor_id}
+                    self._sweep()
                 self._recover_the_silent({row.id: row.beats for row in rows})
-                self._sweep()
-                self.had_waiting_jobs = self.has_waiting_jobs()
             except Exception as error:
                 self._missed.clear()  # the others may be cut off from the store too
                 log.warning("no heartbeat", error=str(error))
@@ -170,8 +173,7 @@ class Queue:
 
     def _recover_the_silent(self, beats: dict[str, int]) -> None:
         """Silence is counted in our own beats, so no two clocks need agree."""
-        holders = {workflow.executor_id for workflow in self._workflows(["PENDING"]) if workflow.executor_id}
-        now = {executor: beats.get(executor) for executor in (holders | set(beats)) - {self.id}}
+        now = {executor: beats.get(executor) for executor in (self._holders | set(beats)) - {self.id}}
         self._missed = Counter({e: self._missed[e] + 1 for e in now if e in self._seen and now[e] == self._seen[e]})
         self._seen = now
         dead = [executor for executor, missed in self._missed.items() if missed >= _MISSED_BEATS]
@@ -179,6 +181,7 @@ class Queue:
             if recovered := DBOS.recover_workflows(dead):
                 log.info("taking over from silent processes", turns=len(recovered))
             self._database.write_now(executors.remove, dead)
+            self._holders -= set(dead)
 
     def _sweep(self) -> None:
         """Deletes ended workflows. One that left its job unfinished, say on a commit in doubt, gets a successor."""

@@ -158,8 +158,8 @@ def _prepare(task: Task, share: float) -> Pausing[Prepared]:
     if cost > costs.simplifying(graph, task.wants) and goal.patient():
         simplified = yield from simplify_steps(graph, task.wants, allowance.memory / 2)
     allowance = replace(allowance, memory=allowance.memory - simplified.memory)
-    horizon = goal.horizon * spreading.speedup(allowance)
-    goal, jobs = replace(goal, wants=simplified.wants, memory=allowance.memory, horizon=horizon), []
+    goal = replace(goal, horizon=goal.horizon * (speedup := spreading.speedup(allowance)), speedup=speedup)
+    goal, jobs = replace(goal, wants=simplified.wants, memory=allowance.memory), []
     for part in split(simplified.graph) if cost > costs.SPLITTING else [Part(simplified.graph)]:
         contraction = spreading.saved_contraction(part.graph, goal, allowance)
         if contraction is None and (part.graph is not graph or record.tree is not None):

@@ -65,6 +65,7 @@ class Goal:
     horizon: float  # in the units of `costs`: a contraction that costs more is of no use
     patient: Callable[[], bool]  # whether the search may go on
     matrices: bool = True  # whether the tables will hold weights, which matrix products can multiply
+    speedup: float = 1.0  # that other workers give the sum, and not this search
 
     def cost(self, tree: Tree) -> float:
         """Of a run, with a guess at what memory and slicing will add."""
@@ -156,7 +157,9 @@ def improve(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
         sweeps = _FIRST_SWEEPS << min(record.rounds, 7 + record.rounds // 4)
         effort = annealing.effort(tree, sweeps)
         doublings = _LATER_GAIN - _GAIN_LOST_A_ROUND * record.rounds if record.rounds else _FIRST_GAIN
-        if record.spent + effort > _EFFORT_SHARE * cost or cost > goal.horizon * 2 ** max(doublings, 1.0):
+        if record.spent + effort > _EFFORT_SHARE * cost / goal.speedup or cost > goal.horizon * 2 ** max(
+            doublings, 1.0
+        ):
             return
         if record.rounds == 1:
             for plan in orders.sweep_plans(graph, np.log2(cost) + 8):
@@ -220,7 +223,9 @@ def sliced_tree(graph: Graph, tree: Tree, sliced: tuple[int, ...], goal: Goal, c
     """The tree, repaired for the last of the `sliced` variables. `cost` is that of the whole sum."""
     part, size = next(slices(graph, sliced)).graph, tree.sizes[tree.one :].max()
     tree = make_tree(part, tree.left, tree.right)
-    sweeps = int(min(_SLICING_SHARE * min(cost, goal.horizon) / annealing.effort(tree, 1000) * 1000, 3000))
+    sweeps = int(
+        min(_SLICING_SHARE * min(cost, goal.horizon) / goal.speedup / annealing.effort(tree, 1000) * 1000, 3000)
+    )
     if sweeps <= 20 or not goal.patient():
         return tree
     largest = min(size / 2, goal.largest)
