@@ -1,24 +1,27 @@
 """Jobs under fire: our own API, workers and solvers get `kill -9` at random moments, and PostgreSQL crashes once.
 
-python -m benchmarks.faults [--sqlite]
+python -m benchmarks.faults [--sqlite] [--split]
 
-Every accepted job must end once, with a right answer, and no bracket may widen on the way.
+Every accepted job must end once, with a right answer, and no bracket may widen on the way. With `--split` the jobs are
+long batches and sliced sums that the workers share, and each must give the answer of an undisturbed run.
 """
 
 import argparse
+import itertools
 import math
 import random
 import signal
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import httpx
 import psutil
 
+from benchmarks import workers as sharing
 from benchmarks.serving import Postgres, Server, wait_for
 from tests.service.helpers import AS_JOB, bounded, chain, chain_log_z, endless, job_when, submit
 
@@ -100,12 +103,36 @@ def time_to_resume(client: httpx.Client, servers: list[Server]) -> float:
     return time.perf_counter() - began
 
 
+def split_jobs(client: httpx.Client, wrecking: Future[Counter[str]], bodies: dict[str, Any]) -> list[tuple[str, Any]]:
+    """One at a time, so that the other worker helps, for as long as the wrecking lasts."""
+    endings = []
+    for number, (path, body) in enumerate(itertools.cycle(bodies.items())):
+        if wrecking.done():
+            break
+        job = insist(client, "POST", path, json=body, headers={"Idempotency-Key": str(number)})
+        while not job["finished_at"]:
+            job = insist(client, "GET", f"/v1/jobs/{job['id']}", params={"wait": 5})
+        endings.append((path, job))
+    return endings
+
+
+def check_split_jobs(endings: list[tuple[str, Any]], client: httpx.Client, bodies: dict[str, Any]) -> None:
+    """A case that was lost or doubled would shift the rest, and a slice would change log Z."""
+    calm = {path: sharing.run(client, path, body)[1] for path, body in bodies.items()}
+    for path, job in endings:
+        assert job["status"] == "succeeded", job
+        sharing.assert_same(job["result"], calm[path])
+    print(f"{len(endings)} split jobs gave the undisturbed answer. Attempts: {[job['attempts'] for _, job in endings]}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sqlite", action="store_true")
+    parser.add_argument("--split", action="store_true")
     parser.add_argument("--jobs", type=int, default=200)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    sharing.add_sizes(parser)
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
@@ -115,6 +142,12 @@ def main() -> None:
         workers = [stack.enter_context(Server(f"{folder}/{number}", "worker", **shared)) for number in range(2)]
         client = stack.enter_context(api.client())
         threads = ThreadPoolExecutor()
+        if options.split:
+            bodies = sharing.bodies(options.side, options.cases)
+            wrecking = threads.submit(wreck, [api, *workers], postgres, options.kills, random.Random(options.seed))
+            split = split_jobs(client, wrecking, bodies)
+            print("killed:", dict(wrecking.result()))
+            return check_split_jobs(split, client, bodies)
         sending, observing = (
             threads.submit(send_all, client, options.jobs),
             threads.submit(observe, client, options.jobs),

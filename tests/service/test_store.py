@@ -164,9 +164,13 @@ def test_a_postgresql_that_cannot_serve_is_refused_with_the_remedy(postgres):
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute("CREATE DATABASE plain ENCODING 'SQL_ASCII' TEMPLATE template0")
         connection.execute("CREATE ROLE guest LOGIN")
-        with closing(Database(f"{url.rpartition('/')[0]}/plain")) as database:
-            pytest.raises(CannotStart, database.migrate).match("encoding is SQL_ASCII")
+        with (
+            closing(Database(f"{url.rpartition('/')[0]}/plain")) as database,
+            pytest.raises(CannotStart, match="is SQL_ASCII"),
+        ):
+            database.migrate()
         with closing(Database(url.replace("cumulant@", "guest@"))) as database:
-            refusal = pytest.raises(CannotStart, database.migrate)
+            with pytest.raises(CannotStart, match="lacks the CREATE right") as refusal:
+                database.migrate()
             connection.execute(str(refusal.value).partition("run: ")[2])
             database.migrate()

@@ -1,4 +1,4 @@
-"""Wrote the stores in this folder, with commit 0b19588 and its `benchmarks` and `tests` on the path. Do not rewrite them.
+"""Wrote the stores in this folder, with commit 0b19588 and its `benchmarks` and `tests` on the path.
 
 Each has models, and jobs that had ended, were running and were waiting when their server was killed.
 """
