@@ -22,7 +22,7 @@ _SLOWEST_CALLS = 4.0  # seconds between calls for helpers who do not stay: less 
 @dataclass
 class _Call:
     offer: Offer
-    due: float = 0.0
+    due: float
     pause: float = TICK_SECONDS
 
 
@@ -45,7 +45,7 @@ class Keeper:
         except TimeoutError:
             raise SolverLost("retired", None) from None
         if method == "offer":
-            self._calls[arguments[0].key] = _Call(arguments[0])
+            self._calls[arguments[0].key] = _Call(arguments[0], time.monotonic() + arguments[0].delay)
         elif method == "withdraw":
             self._calls.pop(arguments[0], None)
         return reply

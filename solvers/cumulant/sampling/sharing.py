@@ -25,6 +25,7 @@ KIND = "replicas"
 _KEPT = 12  # replicas in a record: more measure the error better, and take longer to save
 _WORTHWHILE_SECONDS = 15.0  # in less, a helper spends most of its time on finding its own best path
 _ROUND_SECONDS = 1.0  # of a helper, for each item
+_DELAY_SECONDS = 3.0  # so that the first helper goes to the upper bound
 _LEAST_PRICE = 1e-12
 
 
@@ -71,7 +72,7 @@ class Elsewhere:
             yield
             return
         self._journal.save(self._key, self._plan)
-        with SharedWork(self._journal, Offer(self._key, KIND, 2**40), self._add) as self._work:
+        with SharedWork(self._journal, Offer(self._key, KIND, 2**40, delay=_DELAY_SECONDS), self._add) as self._work:
             yield
 
     def _add(self, _: range, record: Record) -> None:

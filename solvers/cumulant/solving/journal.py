@@ -30,6 +30,7 @@ class Offer:
     count: int
     most_helpers: int = 2**20
     threaded: bool = True  # one worker keeps all of a machine's cores busy, so a second there would gain nothing
+    delay: float = 0.0  # seconds before helpers are called, so that another offer can have the first
 
 
 class Part(NamedTuple):
