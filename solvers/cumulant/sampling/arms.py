@@ -21,9 +21,12 @@ _STRAY = 5.0  # standard deviations above a path's usual surprise
 _MOST_MISSED = 0.3  # of the weight, past which a path's errors are unknown
 _CHANCE_EXCESS = 5.0  # nats. By Markov's inequality an estimate is this far above log Z once in 150 times at most.
 _ERROR_SCALE, _BELIEF_ERROR_SCALE = 0.1, 0.04  # errors that are equally bad
+_EXTINCTION = 100.0  # about how many times dearer a path is than its weights say, if all its runs have died out
 _GREED = 3  # an arm's share of the work is the leader's cost over its own, to this power
 _LEAST_SHARE, _WITNESS_SHARE = 0.015, 0.12  # of the leader's work, for any arm, and for the first beside a narrow one
 _PILOT_ROUNDS, _PILOT_SHARE = 4, 0.2
+_FEW_FAMILIES = 3  # with which a start in each mode already outweighs a path that may have missed one
+_CHANCE_LAG = 2.0  # nats below the highest estimate, that say nothing against a path
 _DISAGREEMENT = 1.2  # times the sum of two errors
 
 
@@ -31,6 +34,7 @@ _DISAGREEMENT = 1.2  # times the sum of two errors
 class Arm:
     path: Path
     is_narrow: bool = False  # it starts from a guess that may leave out modes
+    has_modes: bool = False  # it has a start in each of several
     key: object = field(default_factory=object)  # which, unlike the arm, a replica may hold on to
     work: float = 0.0
     rounds: int = 0
@@ -39,8 +43,8 @@ class Arm:
     ceiling: float = math.inf  # of its own states' surprises
 
     def add(self, replicas: Sequence[Replica], states: int) -> None:
-        self.work, self.rounds = self.work + sum(each.work for each in replicas), self.rounds + 1
-        kept = [each for each in self.replicas if each.effort >= _SMALLEST_KEPT * replicas[0].effort]
+        self.work, self.rounds = self.work + sum(each.effort for each in replicas), self.rounds + 1
+        kept = [each for each in self.replicas if each.work >= _SMALLEST_KEPT * replicas[0].work]
         self.replicas = thinned([*kept, *replicas], _MOST_REPLICAS)
         if any(each.slots is not None for each in self.replicas):
             self.summary = Summary(self.replicas, states)
@@ -68,6 +72,7 @@ class Contest:
         self.costs: dict[Arm, float] = {}  # the work that would bring its errors down to their scales
         self.leader: Verdict | None = None  # of least cost
         self.work = 0.0
+        self.is_explored = False  # a quench has looked for modes that annealing passes by
 
     def add(self, arm: Arm) -> None:
         """Of the earlier arms of its kind, only the best stays."""
@@ -80,9 +85,23 @@ class Contest:
         heard = [(arm, arm.summary) for arm in self.arms if arm.summary is not None]
         found = [_verdict(arm, summary, heard, lower) for arm, summary in heard]
         self.verdicts = [each._replace(belief_error=_reconciled(each, found)) for each in found]
+        weighed = [arm.rounds >= _PILOT_ROUNDS for arm in self.arms if arm.has_modes]
+        if not self.is_explored or (weighed and not any(weighed)):
+            # A guide that is not narrow sums over whole regions at once, so no barrier hides a mode from it.
+            self.verdicts = [
+                each._replace(error=math.inf, belief_error=math.inf) if self._can_miss_modes(each.arm) else each
+                for each in self.verdicts
+            ]
         highest = max((summary.log_z for _, summary in heard), default=0.0)
         self.costs = {each.arm: self._cost(each, highest) for each in self.verdicts}
+        for arm in self.arms:
+            if arm.summary is None and arm.replicas:  # longer runs may yet live
+                last = arm.replicas[-1]
+                self.costs[arm] = _EXTINCTION * max(last.spread.least_variance, 1) * last.work / _ERROR_SCALE**2
         self.leader = min(self.verdicts, key=lambda each: (self.costs[each.arm], -each.summary.log_z), default=None)
+
+    def _can_miss_modes(self, arm: Arm) -> bool:
+        return arm.is_narrow or arm is self.arms[0]
 
     def _cost(self, verdict: Verdict, highest: float) -> float:
         arm, summary = verdict.arm, verdict.summary
@@ -90,7 +109,7 @@ class Contest:
             if arm.is_narrow and verdict.missed == math.inf:
                 return math.inf
             # A run's log Z is usually short by half its variance.
-            price = max(summary.price, 2 * (highest - summary.log_z - 1) * arm.replicas[-1].effort)
+            price = max(summary.price, 2 * (highest - summary.log_z - _CHANCE_LAG) * arm.replicas[-1].work)
             return price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs) + 1e-12
         cost = summary.price * (2 / _ERROR_SCALE) ** 2 + self.work * (verdict.missed / _ERROR_SCALE) ** 2 + 1e-12
         return cost + self._wants_beliefs * summary.work * (summary.belief_spread / _BELIEF_ERROR_SCALE) ** 2
@@ -100,7 +119,9 @@ class Contest:
         best = math.inf if self.leader is None else self.costs[self.leader.arm]
         shares = dict.fromkeys(self.arms, 1.0)
         if self.leader is not None and best < math.inf:
-            shares = {arm: max((best / self.costs.get(arm, math.inf)) ** _GREED, _LEAST_SHARE) for arm in self.arms}
+            shares = {
+                arm: max(min(best / self.costs.get(arm, math.inf), 1) ** _GREED, _LEAST_SHARE) for arm in self.arms
+            }
         if any(arm.is_narrow and shares[arm] > _WITNESS_SHARE for arm in self.arms):
             shares[self.arms[0]] = max(shares[self.arms[0]], _WITNESS_SHARE)
         # A newcomer first learns its schedule.
@@ -115,6 +136,14 @@ def _verdict(arm: Arm, own: Summary, heard: list[tuple[Arm, Summary]], lower: fl
     floor = max(lower, *(other.log_z - min(_DISAGREEMENT * other.error, _CHANCE_EXCESS) for _, other in heard))
     if floor > own.log_z + _DISAGREEMENT * own.error:
         missed = max(missed, *(other.log_z - own.log_z for _, other in heard), 2 * (lower - own.log_z))
+    for other, its in heard:
+        if (
+            other.has_modes
+            and not its.is_trusted
+            and its.families > _FEW_FAMILIES
+            and its.log_z > own.log_z + own.error
+        ):
+            missed = max(missed, (its.log_z - own.log_z) * (arm.is_narrow or arm is heard[0][0]))
     missed = missed if missed <= _MOST_MISSED else math.inf
     return Verdict(arm, own, own.error + missed, own.belief_error + missed, missed)
 

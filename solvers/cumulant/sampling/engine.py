@@ -20,7 +20,7 @@ from cumulant.sampling.replicas import Replica
 from cumulant.solving.pausing import Pausing, side_by_side
 from cumulant.solving.steps import Task
 
-_LEAST_RUN = 1.5e-3  # nominal seconds, below which the calls around a run outweigh it
+_LEAST_RUN = 2e-3  # nominal seconds, below which the calls around a run outweigh it
 _GROWTH, _HURRIED_GROWTH = 1 / 12, 1 / 5  # of an arm's work, for its next run, with trusted weights and without
 _GOOD_VARIANCE, _LARGEST_RUN = 0.1, 0.08  # the leader's runs aim at this, up to this share of all the work so far
 _PATH_SHARE = 0.7  # of a run, before its measuring
@@ -78,7 +78,7 @@ class Engine:
         arm.path.learn()
         self._measurer.learn()
         arm.add(replicas, self._states)
-        self.contest.work += sum(each.work for each in replicas)
+        self.contest.work += sum(each.effort for each in replicas)
         self.contest.judge(self._task.findings.lower)
         return arm, replicas
 
@@ -92,7 +92,7 @@ class Engine:
     def _run(self, arm: Arm, work: float, random: np.random.Generator, pen: Pen) -> Pausing[Replica]:
         population = yield from arm.path.run(work, random, pen)
         if not len(population.x):
-            return Replica(-math.inf, population.work, population.work)
+            return Replica(-math.inf, population.work, population.work + population.calls, population.spread)
         audited = population.x[: particles.audited(len(population.x))]
         usual = yield from arm.path.surprise(audited)
         replica = yield from self._measurer.measure(population, random)

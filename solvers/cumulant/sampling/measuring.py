@@ -18,6 +18,7 @@ from cumulant.solving.steps import Wants
 _SHARE = {"log_z": 0.1, "beliefs": 0.4, "factor_beliefs": 0.6}  # of the work that drew the particles
 _MOST_ROUNDS = 64  # of sweeps, each ending with a count or some rows
 _ROW_SHARE = 0.1  # of the work, for copying out rows that nobody has asked for yet
+_STAGES_A_RUN = 12  # that the calls to summarise and judge it are worth
 _RELABELLINGS = 4  # in a run, where they are accepted
 
 
@@ -69,10 +70,11 @@ class Measurer:
         self._seen.append((sweeps > 0 and np.array_equal(first, x[0]), relabelled > 0))
         beliefs = tally / (count * rounds) if is_counted else moves.marginals(tally / (count * rounds * sweeps))
         mean = sums[1] / sums[0]
-        spent += population.work + rounds * (costs.SAMPLING_STAGE + count * self._count_seconds * is_counted)
+        spent += population.work + rounds * count * self._count_seconds * is_counted
+        effort = spent + population.calls + (rounds + _STAGES_A_RUN) * costs.SAMPLING_STAGE
         moments = moves.constant + centre + mean, max(sums[2] / sums[0] - mean**2, 0.0)
         found = beliefs.astype(np.float32), moments, np.concatenate(kept)
-        return Replica(population.log_z, spent, spent, population.spread, *found)
+        return Replica(population.log_z, spent, effort, population.spread, *found)
 
     def _plan(self, count: int, work: float) -> tuple[int, int, int]:
         """The sweeps in each round, the rounds, and the rows to keep."""

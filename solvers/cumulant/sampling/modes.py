@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import FloatRows, Floats, Longs, SingleBlocks, SingleRows
-from cumulant.sampling import particles
 from cumulant.sampling.moves import Moves
 from cumulant.sampling.particles import Pen
 from cumulant.solving.pausing import Pausing
@@ -19,9 +18,9 @@ _TRIES = 2  # in a row that find no new mode
 _SEED_SHARE = 1 / 16  # of the rows, at most, that start a new mode
 _LEAST_GAIN = 1.5  # nats for each parameter. Chance alone gives a half.
 _LEAST_CLARITY = 0.9  # the mean share of a row that its own mode has. With less, particles would wander between them.
-_QUENCH = np.concatenate([np.linspace(0, 1, 24), np.geomspace(1, 3, 24), np.geomspace(3, 1, 12), np.ones(8)])
-_SNAPSHOTS, _SWEEPS_APART = 6, 3
-QUENCH_SWEEPS = len(_QUENCH) + _SNAPSHOTS * _SWEEPS_APART
+_COLDEST = 3.0  # β in a quench
+_SNAPSHOTS = 6  # of each chain, so that a mode that one chain finds can be told from noise
+FEWEST_QUENCH_SWEEPS, MOST_QUENCH_SWEEPS = 32, 256
 
 
 class Mixture(NamedTuple):
@@ -42,18 +41,19 @@ def _smoothed(graph: Graph, marginals: NDArray) -> FloatRows:
     return (1 - _SMOOTHING) * marginals + _SMOOTHING / np.repeat(graph.states, graph.states)
 
 
-def quenched(moves: Moves, random: np.random.Generator, pen: Pen) -> Pausing[NDArray]:
-    """States of chains that were cooled well past β = 1 and warmed again.
+def quenched(moves: Moves, sweeps: int, random: np.random.Generator) -> Pausing[SingleBlocks]:
+    """Snapshots of chains that were cooled well past β = 1 and warmed again.
 
     Beyond a first-order transition they are in ordered modes, which chains that only cool to 1 never reach.
     """
-    x, soft, rows = pen.blocks(1), moves.softened(), []
+    snapshots, soft = Pen(moves.graph.variable_count, 0).blocks(_SNAPSHOTS), moves.softened()
+    x, betas = snapshots[-1:], np.interp(np.linspace(0, 1, 3 * sweeps // 4), [0, 0.1, 0.6, 0.9], [0, 1, _COLDEST, 1])
     x.fill(0)
-    yield from soft.sweep(x, _QUENCH, random)
-    for _ in range(_SNAPSHOTS):
-        yield from soft.sweep(x, np.ones(_SWEEPS_APART), random)
-        rows.append(particles.as_rows(x, np.dtype(np.int32)))
-    return np.concatenate(rows)
+    yield from soft.sweep(x, betas, random)
+    for snapshot in snapshots:
+        yield from soft.sweep(x, np.ones(sweeps // (4 * _SNAPSHOTS)), random)
+        snapshot[:] = x[0]
+    return snapshots
 
 
 def fit(graph: Graph, rows: NDArray, random: np.random.Generator) -> Pausing[Mixture]:

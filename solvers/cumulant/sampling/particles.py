@@ -36,6 +36,7 @@ class Population(NamedTuple):
     log_z: float
     spread: Spread
     work: float  # nominal seconds
+    calls: float  # the same, for the calls around the stages, which a larger run would not add to
 
 
 class Pen:

@@ -13,10 +13,9 @@ from cumulant.methods.mini_bucket.growth import SWEEP, USUAL, Recipe
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Ints
 from cumulant.numerics.wide import WIDTH
-from cumulant.sampling import guides, modes, terms
+from cumulant.sampling import guides, modes, particles, terms
 from cumulant.sampling.arms import Arm, Contest
 from cumulant.sampling.moves import Moves
-from cumulant.sampling.particles import Pen
 from cumulant.sampling.sequential import Sequential
 from cumulant.sampling.tempering import Tempering
 from cumulant.solving import costs
@@ -24,13 +23,15 @@ from cumulant.solving.pausing import Pausing
 from cumulant.structure import influence
 from cumulant.structure.ancestry import ancestral_order
 
-_PATIENCE = 2.0  # a set-up may cost this many times all the work so far
-_LARGEST_SET_UP = 0.15  # of the horizon
+_PATIENCE = 4.0  # a set-up may cost this many times all the work so far
+_LARGEST_SET_UP, _LARGEST_FIRST_SET_UP = 0.12, 0.3  # of the horizon: for a better path, and the first of its kind
+_QUENCH_SHARE = 0.05  # of the work so far
+_FITTING_BYTES = 2000  # for each state
 _GUIDE_GROWTH, _LEAST_GUIDE_GROWTH = 8.0, 2.5  # of a mini-bucket guide's size
 _GUIDE_GAIN, _FITTING_GAIN = 15.0, 30.0  # the most that a larger guide, or a fitted start, is expected to gain
 _GOOD_ENOUGH = 0.02  # a cost at which the time for a larger guide does more in runs
 _DENSE_DEGREE = 24  # places in scopes for each variable, from which mini-buckets only serve to keep constraints
-_REFIT_GROWTH = 5.0  # of the work between fits of the modes
+_REFIT_GROWTH = 6.0  # of the work between fits of the modes
 _FITTED_NUMBERS = 3e6  # rows times states, for each nominal second so far, and at most
 _FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS = 64, 2048
 _WORTH_FITTING = 0.15  # the least distance of some marginal from uniform
@@ -49,27 +50,30 @@ class Paths:
         self, moves: Moves, contest: Contest, memory: float, horizon: float, random: np.random.Generator
     ) -> None:
         self._moves, self._contest, self._memory, self._random = moves, contest, memory, random
-        self._most_cost, self._openings, graph = _LARGEST_SET_UP * horizon, list[Opening](), moves.graph
+        self._horizon, self._openings, graph = horizon, list[Opening](), moves.graph
         contest.add(Arm(Tempering("uniform", moves)))
         if not graph.factor_count or (order := ancestral_order(graph)) is not None:
             order = order if graph.factor_count else np.arange(graph.variable_count, dtype=np.int32)
             self._openings.append(Opening(0.0, partial(self._add_propagated, order)))
         else:
             entries = int(graph.entry_start[-1]) + 8 * graph.factor_count
-            self._plan(costs.PROPAGATED_ENTRY * guides.PROPAGATION_SWEEPS * entries, self._add_propagated)
-        self._quench_cost = WIDTH * modes.QUENCH_SWEEPS * moves.seconds
-        self._plan(2 * self._quench_cost + 100 * costs.SAMPLING_STAGE, self._add_fitted, self._may_lead)
+            self._plan(
+                costs.PROPAGATED_ENTRY * guides.PROPAGATION_SWEEPS * entries,
+                self._add_propagated,
+                lambda: True,
+                _LARGEST_SET_UP,
+            )
+        quench = WIDTH * modes.FEWEST_QUENCH_SWEEPS * moves.seconds
+        self._plan(2 * quench + 500 * costs.SAMPLING_STAGE, self._add_fitted, self._may_lead, _LARGEST_FIRST_SET_UP)
         self._buckets: guides.MiniBuckets | None = None
         if graph.factor_count and (graph.has_zeros or len(graph.scopes) < _DENSE_DEGREE * graph.variable_count):
             self._buckets = guides.MiniBuckets(graph, memory / 2)
             # A front that crosses the graph meets each constraint's variables together.
             for recipe in (USUAL, SWEEP)[: 1 + graph.has_zeros]:
-                self._plan_buckets(recipe, self._buckets.least_work)
+                self._plan_buckets(recipe, self._buckets.least_work, lambda: True, _LARGEST_FIRST_SET_UP)
 
-    def _plan(
-        self, cost: float, build: Callable[[], Pausing[None]], applies: Callable[[], bool] = lambda: True
-    ) -> None:
-        if cost <= self._most_cost:
+    def _plan(self, cost: float, build: Callable[[], Pausing[None]], applies: Callable[[], bool], share: float) -> None:
+        if cost <= share * self._horizon:
             self._openings.append(Opening(cost, build, applies))
 
     def open_any_due(self) -> Pausing[None]:
@@ -92,18 +96,18 @@ class Paths:
             guide = yield from guides.from_propagation(graph, order, self._memory)
             yield from self._add_guided("propagation", guide, order, is_narrow=ancestral is None)
 
-    def _plan_buckets(self, recipe: Recipe, size: float, applies: Callable[[], bool] = lambda: True) -> None:
-        self._plan(guides.bucket_seconds(size), partial(self._add_buckets, recipe, size), applies)
+    def _plan_buckets(self, recipe: Recipe, size: float, applies: Callable[[], bool], share: float) -> None:
+        self._plan(guides.bucket_seconds(size), partial(self._add_buckets, recipe, size), applies, share)
 
     def _add_buckets(self, recipe: Recipe, size: float) -> Pausing[None]:
         if self._buckets is None or (found := (yield from self._buckets.guide(recipe, size))) is None:
             return
         self._contest.work += guides.bucket_seconds(size)
         arm = yield from self._add_guided(f"buckets {recipe.order}", *found, is_narrow=False)
-        room = 0.99 * self._most_cost / guides.bucket_seconds(size)
+        room = 0.99 * _LARGEST_SET_UP * self._horizon / guides.bucket_seconds(size)
         growth = room if room < _GUIDE_GROWTH * _LEAST_GUIDE_GROWTH else _GUIDE_GROWTH
         if growth >= _LEAST_GUIDE_GROWTH and found[0].factor_count > found[0].variable_count:  # a bucket is split
-            self._plan_buckets(recipe, growth * size, partial(self._would_gain, arm))
+            self._plan_buckets(recipe, growth * size, partial(self._would_gain, arm), _LARGEST_SET_UP)
 
     def _would_gain(self, arm: Arm) -> bool:
         """Whether a larger guide than this arm's might lead."""
@@ -121,23 +125,34 @@ class Paths:
             return
         count = int(min(_FITTED_NUMBERS * min(contest.work, 1) / len(graph.unary), _MOST_FITTED_ROWS))
         mixture = modes.single(graph, leader.summary.beliefs)
-        if 8 * 256 * len(graph.unary) < self._memory:
-            rows = [(yield from modes.quenched(self._moves, self._random, Pen(graph.variable_count, 0)))]
+        sweep = WIDTH * self._moves.seconds
+        sweeps = int(
+            np.clip(_QUENCH_SHARE * contest.work / sweep, modes.FEWEST_QUENCH_SWEEPS, modes.MOST_QUENCH_SWEEPS)
+        )
+        cold = yield from modes.quenched(self._moves, sweeps, self._random)
+        contest.work += sweeps * sweep
+        if _FITTING_BYTES * len(graph.unary) > self._memory:
+            # With no room to weigh other modes, it is enough that none looks heavier.
+            contest.is_explored = (yield from self._moves.scores(cold[-1:])).max() < contest.arms[0].ceiling
+        else:
+            rows = [particles.as_rows(cold, np.dtype(np.int32))]
             for summary in {arm: arm.summary for arm in (contest.arms[0], leader.arm)}.values():
                 if summary is not None:
                     found, weights, _ = summary.samples()
                     rows.append(found[self._random.choice(len(found), max(count // 2, _FEWEST_FITTED_ROWS), p=weights)])
             several = yield from modes.fit(graph, np.concatenate(rows), self._random)
-            mixture = several if len(several.shares) > 1 else mixture
-            contest.work += self._quench_cost
+            mixture, contest.is_explored = several if len(several.shares) > 1 else mixture, True
         if np.abs(mixture.marginals - 1 / np.repeat(graph.states, graph.states)).max() > _WORTH_FITTING:
-            contest.add(Arm(Tempering("fitted", self._moves, mixture), is_narrow=True))
+            contest.add(
+                Arm(Tempering("fitted", self._moves, mixture), is_narrow=True, has_modes=len(mixture.shares) > 1)
+            )
 
     def _may_lead(self) -> bool:
         """Whether annealing is near enough to the best for a better start to matter, or the best may lack modes."""
         contest = self._contest
-        if self._buckets is not None and all(arm.path.name == "uniform" or arm.is_narrow for arm in contest.arms):
-            return contest.work > guides.bucket_seconds(self._buckets.least_work)  # mini-buckets come first
+        first = math.inf if self._buckets is None else guides.bucket_seconds(self._buckets.least_work)
+        if _PATIENCE * contest.work < first <= _LARGEST_FIRST_SET_UP * self._horizon:
+            return False  # mini-buckets come first
         annealed = min(contest.costs.get(arm, math.inf) for arm in contest.arms if isinstance(arm.path, Tempering))
         best = min((cost for arm, cost in contest.costs.items() if not arm.is_narrow), default=math.inf)
         return annealed <= _FITTING_GAIN * best

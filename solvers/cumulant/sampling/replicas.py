@@ -31,8 +31,8 @@ class Replica:
     """One run, or several merged."""
 
     log_z: float
-    work: float
-    effort: float  # the work of its largest run
+    work: float  # by which it counts
+    effort: float  # the nominal seconds of its largest run, with the calls around it
     spread: Spread = field(default_factory=Spread)
     slots: Singles | None = None  # the beliefs of the variables, and then perhaps of the factors. None if it died out.
     moments: tuple[float, float] = (0.0, 0.0)  # the mean and variance of the log-weight

@@ -49,8 +49,8 @@ class Schedule:
     def is_hopeless(self, sweeps: int) -> bool:
         return self.length**2 > _HOPELESS_VARIANCE * sweeps
 
-    def anneal(self, x: SingleBlocks, sweeps: int, random: np.random.Generator) -> Pausing[tuple[Weights, float]]:
-        """Fills x. Returns its weights and the work."""
+    def anneal(self, x: SingleBlocks, sweeps: int, random: np.random.Generator) -> Pausing[tuple[Weights, float, float]]:
+        """Fills x. Returns its weights, and the nominal seconds of its sweeps and of its calls."""
         moves, count, everyone = self._soft, len(x) * WIDTH, np.arange(x.shape[1], dtype=np.int32)
         work = count * ((sweeps + 1) * moves.seconds + moves.score_seconds)
         betas = np.interp(np.linspace(0, _MOST_STAGES, sweeps + 1), np.arange(_MOST_STAGES + 1), self._knots)
@@ -75,7 +75,7 @@ class Schedule:
         self._measured.append((lengths[-1], excess, betas[cuts], np.array(lengths)))
         if moves is not self._hard:
             weights.logs += (yield from self._hard.scores(x)) - scores
-        return weights, work + (stages + 3) * costs.SAMPLING_STAGE
+        return weights, work, 2 * (stages + 2) * costs.SAMPLING_STAGE
 
     def learn(self) -> None:
         even = np.linspace(0, 1, _MOST_STAGES + 1)

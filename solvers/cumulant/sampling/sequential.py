@@ -58,8 +58,8 @@ class Sequential:
         shares, log_z = weights.shares()
         spread = weights.spread(shares)
         survivors = particles.survivors(shares, spread.concentration, random)
-        spent = blocks * self.least_work + stages * (costs.SAMPLING_STAGE + costs.WEIGHED_PARTICLE * len(shares))
-        population = Population(pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, spent)
+        spent = blocks * self.least_work + stages * costs.WEIGHED_PARTICLE * len(shares)
+        population = Population(pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, spent, stages * costs.SAMPLING_STAGE)
         rest: Longs = np.concatenate([live, np.arange(reached, len(order))])
         yield from particles.copy(x, order[rest], survivors, population.x)
         for variables, parents in reversed(history):

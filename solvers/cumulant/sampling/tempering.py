@@ -47,10 +47,10 @@ class Tempering:
             own.shape(each, most_blocks) for own, each in zip(schedules, work * portions / portions.sum(), strict=True)
         ]
         ends = np.cumsum([blocks for _, blocks in shapes])
-        x, spent, parts = pen.blocks(ends[-1]), 0.0, []
+        x, spent, parts = pen.blocks(ends[-1]), np.zeros(2), []
         for index, (schedule, (sweeps, blocks)) in enumerate(zip(schedules, shapes, strict=True)):
             own = x[ends[index] - blocks : ends[index]]
-            weights, cost = yield from schedule.anneal(own, sweeps, random)
+            weights, *cost = yield from schedule.anneal(own, sweeps, random)
             if self._mixture is not None and len(modes) > 1:
                 logs = np.log(self._shares[modes, None]) + (yield from self._mixture.logs(self._moves, own, modes))
                 weights.logs += logs[index] - np.logaddexp.reduce(logs)
@@ -63,12 +63,12 @@ class Tempering:
         log_zs, spreads = np.array([part[1] for part in parts]), np.array([part[2] for part in parts])
         self._measured.append(np.stack([log_zs, spreads[:, 2] * WIDTH * np.diff(ends, prepend=0)]))
         if (log_z := float(np.logaddexp.reduce(log_zs))) == -math.inf:
-            return Population(x[:0], log_z, Spread(), spent)
+            return Population(x[:0], log_z, Spread(*spreads.mean(axis=0)), *spent)
         masses = np.exp(log_zs - log_z)
         spread = Spread(*masses**2 @ spreads)
         shares = np.concatenate([mass * part[0] for mass, part in zip(masses, parts, strict=True)])
         survivors = particles.survivors(shares, spread.concentration, random)
-        population = Population(pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, spent)
+        population = Population(pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, *spent)
         yield from particles.copy(x, np.arange(x.shape[1], dtype=np.int32), survivors, population.x)
         return population
 
