@@ -33,7 +33,7 @@ def _work(graph: Graph) -> int:
 def within_one_move(graph: Graph, taken: LongRows) -> Bools:
     """Among the slots that no row takes, those of a possible state that differs from a row in one variable."""
     slope = np.zeros(slots.count(graph))
-    gibbs.surprise(gibbs.blankets(graph, np.ones(graph.factor_count)), _support(graph), taken, slope)
+    gibbs.surprise(gibbs.blankets(graph), _support(graph), taken, slope)
     return slope > 0
 
 
@@ -53,7 +53,7 @@ class Climb:
 
     def steps(self) -> Steps:
         graph, columns, count = self.graph, self.columns, len(self.taken)
-        around = gibbs.blankets(graph, np.ones(graph.factor_count))
+        around = gibbs.blankets(graph)
         support, ridge = _support(graph), max(self.l2, _RIDGE / count)
         yield _PAUSE
         curvature = columns.power(2) @ (np.bincount(self.taken.ravel(), minlength=len(support)) / count) + ridge

@@ -40,7 +40,6 @@ _BYTES_PER_READ, _BYTES_PER_TABLE = 40, 400  # of a ground graph, while it is ma
 _GROUND_TABLE_SECONDS = 3 * costs.NUMPY_ENTRY
 _VISITS_A_STEP = 200_000
 _SUM_ROUNDINGS = 64
-_UNTEMPERED = np.ones(1)
 
 
 class Completions(Protocol):
@@ -154,14 +153,14 @@ class _Sampled:
         graph = ground.graph
         self.ground, self._chains, self._random = ground, chains, random
         self._state, self._taken = state.astype(np.int32), slots.taken(graph, state[None])[:, 0].copy()
-        self._around = gibbs.blankets(graph, np.ones(graph.factor_count))
+        self._around = gibbs.blankets(graph)
 
     def evaluate(self, logs: Floats) -> Work[Total]:
         ground, state, taken = self.ground, self._state, self._taken
         own, count = ground.matrix @ logs, len(state)
         for first in range(0, count, _VISITS_A_STEP):
             uniforms = self._random.random(min(_VISITS_A_STEP, count - first))
-            gibbs.visit(self._around, own, own, _UNTEMPERED, first, uniforms, state, taken[count:])
+            gibbs.visit(self._around, own, first, uniforms, state, taken[count:])
             yield PAUSE
         taken[:count] = ground.graph.state_start[:-1] + state
         counts = np.bincount(taken, minlength=len(own)) @ ground.matrix + ground.observed

@@ -17,11 +17,12 @@ from cumulant.solving.uncertainty import deviation
 
 _SMALLEST_KEPT = 1 / 6  # of the latest run's work. Smaller ones have heavier tails, and are little of the total.
 _MOST_REPLICAS = 24
-_STRAY = 5.0  # standard deviations above a path's usual surprise
+STRAY = 5.0  # standard deviations above a path's usual surprise
 _MOST_MISSED = 0.3  # of the weight, past which a path's errors are unknown
 _CHANCE_EXCESS = 5.0  # nats. By Markov's inequality an estimate is this far above log Z once in 150 times at most.
 _ERROR_SCALE, _BELIEF_ERROR_SCALE = 0.1, 0.04  # errors that are equally bad
 _EXTINCTION = 100.0  # about how many times dearer a path is than its weights say, if all its runs have died out
+_OUT_OF_REACH = 30.0  # horizons. If every path costs more, plain chains lead: they may still agree on the beliefs.
 _GREED = 3  # an arm's share of the work is the leader's cost over its own, to this power
 _LEAST_SHARE, _WITNESS_SHARE = 0.015, 0.12  # of the leader's work, for any arm, and for the first beside a narrow one
 _PILOT_ROUNDS, _PILOT_SHARE = 4, 0.2
@@ -49,7 +50,7 @@ class Arm:
         if any(each.slots is not None for each in self.replicas):
             self.summary = Summary(self.replicas, states)
             usual = np.concatenate([each.usual for each in self.replicas])
-            self.ceiling = max(usual.mean() + _STRAY * usual.std(), usual.max() + usual.std()) + 1
+            self.ceiling = max(usual.mean() + STRAY * usual.std(), usual.max() + usual.std()) + 1
 
 
 class Verdict(NamedTuple):
@@ -65,8 +66,8 @@ class Verdict(NamedTuple):
 class Contest:
     """The first arm starts from uniform states, and stays."""
 
-    def __init__(self, wants_beliefs: bool) -> None:
-        self._wants_beliefs = wants_beliefs
+    def __init__(self, wants_beliefs: bool, horizon: float) -> None:
+        self._wants_beliefs, self._horizon = wants_beliefs, horizon
         self.arms: list[Arm] = []
         self.verdicts: list[Verdict] = []
         self.costs: dict[Arm, float] = {}  # the work that would bring its errors down to their scales
@@ -110,8 +111,16 @@ class Contest:
                 return math.inf
             # A run's log Z is usually short by half its variance.
             price = max(summary.price, 2 * (highest - summary.log_z - _CHANCE_LAG) * arm.replicas[-1].work)
-            return price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs) + 1e-12
-        cost = summary.price * (2 / _ERROR_SCALE) ** 2 + self.work * (verdict.missed / _ERROR_SCALE) ** 2 + 1e-12
+            cost = price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs) + 1e-12
+            is_fallback = self._wants_beliefs and arm is self.arms[0]
+            return min(cost, _OUT_OF_REACH * self._horizon) if is_fallback else cost
+        blindness = min(arm.work * arm.path.unseen / _ERROR_SCALE, _OUT_OF_REACH * self._horizon / 2)
+        cost = (
+            summary.price * (2 / _ERROR_SCALE) ** 2
+            + blindness
+            + self.work * (verdict.missed / _ERROR_SCALE) ** 2
+            + 1e-12
+        )
         return cost + self._wants_beliefs * summary.work * (summary.belief_spread / _BELIEF_ERROR_SCALE) ** 2
 
     def next_arm(self) -> Arm:
@@ -145,7 +154,8 @@ def _verdict(arm: Arm, own: Summary, heard: list[tuple[Arm, Summary]], lower: fl
         ):
             missed = max(missed, (its.log_z - own.log_z) * (arm.is_narrow or arm is heard[0][0]))
     missed = missed if missed <= _MOST_MISSED else math.inf
-    return Verdict(arm, own, own.error + missed, own.belief_error + missed, missed)
+    extra = missed + (unseen if (unseen := arm.path.unseen) <= _MOST_MISSED else math.inf)
+    return Verdict(arm, own, own.error + extra, own.belief_error + extra, missed)
 
 
 def _missed(arm: Arm, own: Summary, witness: Summary) -> float:

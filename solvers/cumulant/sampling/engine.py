@@ -34,9 +34,9 @@ class Engine:
         self._task, self._width, self._rows = task, width, rows
         self._random, self._states = np.random.default_rng([task.options.seed, generation]), len(task.graph.unary)
         self._pens: list[Pen] = []
-        self.contest = Contest(task.wants != "log_z")
         # Rounded, so that a seed gives the same runs unless the budget is quite different.
         self._horizon = 2 ** (round(2 * math.log2(min(max(task.allowance.seconds_left(), 1e-3), 1e6))) / 2)
+        self.contest = Contest(task.wants != "log_z", self._horizon)
 
     def build(self) -> Pausing[None]:
         task, graph = self._task, self._task.graph

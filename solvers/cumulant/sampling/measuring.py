@@ -16,6 +16,7 @@ from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Wants
 
 _SHARE = {"log_z": 0.1, "beliefs": 0.4, "factor_beliefs": 0.6}  # of the work that drew the particles
+_CHAINS_SHARE = 1.5  # the same, where only the beliefs can be had
 _MOST_ROUNDS = 64  # of sweeps, each ending with a count or some rows
 _ROW_SHARE = 0.1  # of the work, for copying out rows that nobody has asked for yet
 _STAGES_A_RUN = 12  # that the calls to summarise and judge it are worth
@@ -42,6 +43,8 @@ class Measurer:
 
     def measure(self, population: Population, random: np.random.Generator) -> Pausing[Replica]:
         moves, x, work = self._moves, population.x, self._share * population.work
+        if population.are_chains and self._is_wanted:
+            work = _CHAINS_SHARE * population.work
         if not self._is_wanted:
             x = x[: math.ceil(work / (WIDTH * (moves.seconds + moves.score_seconds)))]
         count, first = len(x) * WIDTH, x[0].copy()

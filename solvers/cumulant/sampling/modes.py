@@ -41,18 +41,18 @@ def _smoothed(graph: Graph, marginals: NDArray) -> FloatRows:
     return (1 - _SMOOTHING) * marginals + _SMOOTHING / np.repeat(graph.states, graph.states)
 
 
-def quenched(moves: Moves, sweeps: int, random: np.random.Generator) -> Pausing[SingleBlocks]:
+def quenched(moves: Moves, sweeps: int, keeps_all: bool, random: np.random.Generator) -> Pausing[SingleBlocks]:
     """Snapshots of chains that were cooled well past β = 1 and warmed again.
 
     Beyond a first-order transition they are in ordered modes, which chains that only cool to 1 never reach.
     """
-    snapshots, soft = Pen(moves.graph.variable_count, 0).blocks(_SNAPSHOTS), moves.softened()
+    snapshots, soft = Pen(moves.graph.variable_count, 0).blocks(_SNAPSHOTS if keeps_all else 1), moves.softened()
     x, betas = snapshots[-1:], np.interp(np.linspace(0, 1, 3 * sweeps // 4), [0, 0.1, 0.6, 0.9], [0, 1, _COLDEST, 1])
     x.fill(0)
     yield from soft.sweep(x, betas, random)
-    for snapshot in snapshots:
+    for index in range(_SNAPSHOTS):
         yield from soft.sweep(x, np.ones(sweeps // (4 * _SNAPSHOTS)), random)
-        snapshot[:] = x[0]
+        snapshots[index % len(snapshots)] = x[0]
     return snapshots
 
 

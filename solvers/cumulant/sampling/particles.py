@@ -37,6 +37,7 @@ class Population(NamedTuple):
     spread: Spread
     work: float  # nominal seconds
     calls: float  # the same, for the calls around the stages, which a larger run would not add to
+    are_chains: bool = False  # the weights were useless, so these are independent chains that ignore them
 
 
 class Pen:
@@ -56,7 +57,14 @@ class Path(Protocol):
     """A sequence of distributions from one that is easy to draw to the graph's."""
 
     name: str
-    least_work: float  # of a run, in nominal seconds
+
+    @property
+    def least_work(self) -> float:
+        """Of a run, in nominal seconds."""
+
+    @property
+    def unseen(self) -> float:
+        """The share of the weight that all its runs may have missed, as far as the path itself can tell."""
 
     def run(self, work: float, random: np.random.Generator, pen: Pen) -> Pausing[Population]: ...
 

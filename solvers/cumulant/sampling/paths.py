@@ -14,7 +14,7 @@ from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Ints
 from cumulant.numerics.wide import WIDTH
 from cumulant.sampling import guides, modes, particles, terms
-from cumulant.sampling.arms import Arm, Contest
+from cumulant.sampling.arms import STRAY, Arm, Contest
 from cumulant.sampling.moves import Moves
 from cumulant.sampling.sequential import Sequential
 from cumulant.sampling.tempering import Tempering
@@ -34,6 +34,7 @@ _DENSE_DEGREE = 24  # places in scopes for each variable, from which mini-bucket
 _REFIT_GROWTH = 6.0  # of the work between fits of the modes
 _FITTED_NUMBERS = 3e6  # rows times states, for each nominal second so far, and at most
 _FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS = 64, 2048
+_REACH = 8.0  # horizons: the highest price that a fitted start may bring within the time
 _WORTH_FITTING = 0.15  # the least distance of some marginal from uniform
 
 
@@ -86,7 +87,7 @@ class Paths:
 
     def _add_guided(self, kind: str, guide: Graph, order: Ints, is_narrow: bool) -> Pausing[Arm]:
         conditionals = yield from terms.by_last_variable(guide, order)
-        self._contest.add(arm := Arm(Sequential(kind, conditionals, guide.constant), is_narrow))
+        self._contest.add(arm := Arm(Sequential(kind, conditionals, guide.constant, kind != "propagation"), is_narrow))
         return arm
 
     def _add_propagated(self, ancestral: Ints | None = None) -> Pausing[None]:
@@ -129,11 +130,13 @@ class Paths:
         sweeps = int(
             np.clip(_QUENCH_SHARE * contest.work / sweep, modes.FEWEST_QUENCH_SWEEPS, modes.MOST_QUENCH_SWEEPS)
         )
-        cold = yield from modes.quenched(self._moves, sweeps, self._random)
+        has_room = _FITTING_BYTES * len(graph.unary) < self._memory
+        cold = yield from modes.quenched(self._moves, sweeps, has_room, self._random)
         contest.work += sweeps * sweep
-        if _FITTING_BYTES * len(graph.unary) > self._memory:
-            # With no room to weigh other modes, it is enough that none looks heavier.
-            contest.is_explored = (yield from self._moves.scores(cold[-1:])).max() < contest.arms[0].ceiling
+        if not has_room:  # to weigh other modes, so it must do that none looks heavier
+            mean, variance = leader.summary.replicas[-1].moments
+            highest = self._moves.constant + (yield from self._moves.scores(cold)).max()
+            contest.is_explored = highest < mean + STRAY * math.sqrt(variance) + 1
         else:
             rows = [particles.as_rows(cold, np.dtype(np.int32))]
             for summary in {arm: arm.summary for arm in (contest.arms[0], leader.arm)}.values():
@@ -142,7 +145,8 @@ class Paths:
                     rows.append(found[self._random.choice(len(found), max(count // 2, _FEWEST_FITTED_ROWS), p=weights)])
             several = yield from modes.fit(graph, np.concatenate(rows), self._random)
             mixture, contest.is_explored = several if len(several.shares) > 1 else mixture, True
-        if np.abs(mixture.marginals - 1 / np.repeat(graph.states, graph.states)).max() > _WORTH_FITTING:
+        is_in_reach = leader.summary.price < _REACH * self._horizon
+        if is_in_reach and np.abs(mixture.marginals - 1 / np.repeat(graph.states, graph.states)).max() > _WORTH_FITTING:
             contest.add(
                 Arm(Tempering("fitted", self._moves, mixture), is_narrow=True, has_modes=len(mixture.shares) > 1)
             )
@@ -151,6 +155,8 @@ class Paths:
         """Whether annealing is near enough to the best for a better start to matter, or the best may lack modes."""
         contest = self._contest
         first = math.inf if self._buckets is None else guides.bucket_seconds(self._buckets.least_work)
+        if contest.is_explored and contest.leader is not None and contest.leader.summary.price > _REACH * self._horizon:
+            return False
         if _PATIENCE * contest.work < first <= _LARGEST_FIRST_SET_UP * self._horizon:
             return False  # mini-buckets come first
         annealed = min(contest.costs.get(arm, math.inf) for arm in contest.arms if isinstance(arm.path, Tempering))

@@ -22,7 +22,8 @@ _FEWEST_RUNS = 4
 # usually low and seldom very high, and neither spread shows it.
 _FEWEST_FAMILIES, _FEWEST_FAMILIES_A_RUN = 25, 3.0
 _UNSEEN = 1.0  # a region that holds this many families' worth of weight may not have been met
-_AGREEMENT = 0.1  # between the beliefs of runs with useless weights, within which they are taken to have mixed
+_AGREEMENT = 0.15  # between the beliefs of runs with useless weights, within which they are taken to have mixed
+_CAUTION = 1.5  # on the errors of such runs, which may all lag behind equilibrium
 _NORMAL = 2.0  # standard errors in an error, where many families measure it
 
 
@@ -102,17 +103,16 @@ class Summary:
         self.beliefs, *copies = self.slots(states)
         self.belief_spread = largest_error(self.beliefs, copies) or 0.0
         self.belief_error = max(self.belief_spread, _UNSEEN / self.families * self.is_trusted)
-        if not self.is_trusted and (len(self.replicas) < _FEWEST_RUNS or self.belief_error > _AGREEMENT):
-            self.belief_error = math.inf
+        if not self.is_trusted:
+            between_runs = self.belief_error / _CAUTION / math.sqrt(self.shares @ self.shares)
+            if len(self.replicas) < _FEWEST_RUNS or between_runs > _AGREEMENT:
+                self.belief_error = math.inf
 
     def _displacements(self) -> FloatRows:
-        """Combinations of the replicas that are as large as the mean's error: the wild bootstrap (Wu, 1986).
-
-        Without trusted weights any one run may be the right one, so they are as large as the runs' own differences.
-        """
+        """Combinations of the replicas that are as large as the mean's error: the wild bootstrap (Wu, 1986)."""
         shares = self.shares
         signs = np.random.default_rng(len(shares)).choice([-1.0, 1.0], (COPIES, len(shares)))
-        sizes = shares / np.sqrt(np.maximum(1 - shares, 0.1)) if self.is_trusted else np.sqrt(shares)
+        sizes = shares / np.sqrt(np.maximum(1 - shares, 0.1)) * (1 if self.is_trusted else _CAUTION)
         signs *= sizes * math.sqrt(self._student / _NORMAL)
         return signs - np.outer(signs.sum(axis=1), shares)
 

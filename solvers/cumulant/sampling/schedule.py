@@ -49,7 +49,9 @@ class Schedule:
     def is_hopeless(self, sweeps: int) -> bool:
         return self.length**2 > _HOPELESS_VARIANCE * sweeps
 
-    def anneal(self, x: SingleBlocks, sweeps: int, random: np.random.Generator) -> Pausing[tuple[Weights, float, float]]:
+    def anneal(
+        self, x: SingleBlocks, sweeps: int, random: np.random.Generator
+    ) -> Pausing[tuple[Weights, float, float]]:
         """Fills x. Returns its weights, and the nominal seconds of its sweeps and of its calls."""
         moves, count, everyone = self._soft, len(x) * WIDTH, np.arange(x.shape[1], dtype=np.int32)
         work = count * ((sweeps + 1) * moves.seconds + moves.score_seconds)

@@ -145,9 +145,12 @@ def sweep(
 @strict_bare_kernel
 def extend(
     guide: Conditionals, begin: int, end: int, counter: int, is_given: bool, x: Out[Singles], log_weights: Out[Floats],
-    room: Room,
+    factors: Out[Floats], room: Room,
 ) -> None:  # fmt: skip
-    """Draw the variables of these steps ∝ exp(score), unless they are given. Each weight gains Σ_a exp(score)."""
+    """Draw the variables of these steps ∝ exp(score), unless they are given. Each weight gains Σ_a exp(score).
+
+    The first block's gains are added up by step in `factors`, unless that is empty.
+    """
     size, chances = len(guide.order), room.chances
     for tile in range(begin, end, _STEPS_A_TILE):
         for block in range(len(log_weights) // WIDTH):
@@ -164,6 +167,8 @@ def extend(
                 counter += 1
                 new, mass = _choose(chances, count, peak, counter)
                 gain = plus(gain, plus(peak, wide.log(mass)))
+                if block == 0 and len(factors):
+                    factors[u(step)] += wide.total(times(mass, wide.exp(peak)))
                 if not is_given:
                     store(x, origin + v, new)
             add_lanes(log_weights, block * WIDTH, gain, chances)

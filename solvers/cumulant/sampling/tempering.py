@@ -22,6 +22,8 @@ _NEGLIGIBLE = 10.0  # nats below the rest, from which a mode gets no more runs
 
 
 class Tempering:
+    unseen = 0.0
+
     def __init__(self, name: str, moves: Moves, mixture: Mixture | None = None) -> None:
         self.name, self._moves, soft = name, moves, moves.softened()
         self._mixture = mixture
@@ -68,7 +70,9 @@ class Tempering:
         spread = Spread(*masses**2 @ spreads)
         shares = np.concatenate([mass * part[0] for mass, part in zip(masses, parts, strict=True)])
         survivors = particles.survivors(shares, spread.concentration, random)
-        population = Population(pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, *spent)
+        population = Population(
+            pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, *spent, spread.concentration == 1
+        )
         yield from particles.copy(x, np.arange(x.shape[1], dtype=np.int32), survivors, population.x)
         return population
 
