@@ -56,7 +56,8 @@ def test_the_beliefs_are_the_marginals(seed):
 def test_the_samples_follow_the_model(seed):
     graphs = (solver_graph([seed, attempt], variables=5, zeros=0.15, strength=1) for attempt in itertools.count())
     graph = next(graph for graph in graphs if graph.has_zeros and Truth(graph).possible)
-    rows, truth = finish(search.sample(graph, 20_000, np.random.default_rng(0), Allowance(2.0**23))), Truth(graph)
+    draw = finish(search.sampler(graph, Allowance(2.0**23)))
+    rows, truth = finish(draw(20_000, np.random.default_rng(0))), Truth(graph)
     shares = np.bincount(np.ravel_multi_index(rows.T, graph.states), minlength=len(truth.p)) / len(rows)
     assert (np.abs(shares - truth.p) <= 5 * np.sqrt(truth.p / len(rows)) + 1e-4 * (truth.p > 0)).all()
 
@@ -70,6 +71,12 @@ def test_a_wide_model_with_few_states_is_summed(method):
     assert [answer.beliefs[str(v)]["1"] for v in range(SIZE)] == pytest.approx(shares[:-1])
     assert answer.entropy.estimate == pytest.approx(-shares @ np.log(shares))
     assert "beliefs" in answer.diagnostics.exact_outputs
+
+
+def test_a_wide_model_with_few_states_is_sampled_exactly():
+    answer, again = (cumulant.sample(at_most_one(np.ones(SIZE)), count=2000, budget=PATIENT) for _ in range(2))
+    assert answer.exact and (answer.samples == again.samples).all()
+    assert answer.samples.sum(axis=1).max() == 1 and answer.samples.any(axis=0).all()
 
 
 def test_a_search_that_makes_no_progress_gives_up_early_with_bounds():

@@ -9,6 +9,7 @@ from cumulant.auto import warm_up
 from cumulant.auto.apart import UpperApart
 from cumulant.auto.lane import run_lane
 from cumulant.auto.specialists import SPECIALISTS
+from cumulant.methods.cutset import solver as cutset
 from cumulant.numerics.kernels import clock
 from cumulant.solving.diagnostics import Gives
 from cumulant.solving.extremes import extremes
@@ -23,6 +24,8 @@ _PRECISE = 3e-3  # an error below which more time does more for the bounds
 _PRECISE_SHARE = 0.05  # of the time, that the estimates then keep
 _MOST_ESTIMATE_SHARE = 0.8  # the estimates start from the lower bound's q
 _HEAD_START = 5  # warm-ups by which the bounds lead the estimates: more gives a first bracket sooner
+_TURNS_FOR_PARTS = 4  # of the upper bound, that must be left for parts to pay: the first split costs about two
+_LOWER_TURN, _LONGEST = 0.2, 1e4  # the share of the time that the lower bound then has first, and the most that counts
 _FEWEST_WARM_UPS = 10  # in a budget of fewer, the warm-up is all the message passing that there is time for
 
 
@@ -143,6 +146,17 @@ class _Lanes:
 
 
 def _in_turn(task: Task) -> Steps:
-    """Each bound with all the memory."""
+    """Each bound with all the memory. If that leaves much time, the same for each of ever more parts of the states."""
+    began = clock()
     yield from within(task.allowance.seconds_left() / 2, lambda half: lane("upper", half, warns=True), task)
-    yield from lane("lower", task, warns=True)
+    spent = clock() - began
+    if task.allowance.seconds_left() < _TURNS_FOR_PARTS * spent:
+        yield from lane("lower", task, warns=True)
+        return
+
+    def has_no_lower() -> bool:
+        return task.findings.lower == -math.inf
+
+    seconds = max(spent, _LOWER_TURN * min(task.allowance.seconds_left(), _LONGEST))
+    yield from within(seconds, lambda own: lane("lower", own, warns=True), task, has_no_lower)
+    yield from cutset.solve(task)

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge
 from cumulant.exact import decode
+from cumulant.exact.search import solver as search
 from cumulant.limits import MAX_ANSWER_NUMBERS
 from cumulant.model.conditioning import Conditioned, condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
@@ -94,19 +96,25 @@ class _Rows:
     def steps(self) -> Steps:
         graph, count, seconds = self._conditioned.graph, self._count, self._driver.budget.seconds
         allowance = Allowance(self._driver.allowance().memory, self._driver.control.threads, lambda: seconds / 2)
-        random = np.random.default_rng(self._seed)
-        batch = math.ceil(_BATCH_SHARE * seconds / costs.SWEPT_ENTRY / (self._conditioned.source.variable_count + 1))
         try:
-            for first in range(0, count, batch):
-                rows = yield from decode.sample(graph, min(batch, count - first), random, allowance)
-                self._exact.append(self._conditioned.lift_rows(rows))
+            yield from self._draw_exactly(partial(decode.sample, graph, allowance=allowance))
         except BudgetTooSmall:
+            memory = allowance.memory - _BYTES_PER_NUMBER * count * graph.variable_count / 2
+            allowance = replace(allowance, memory=memory)
+            if not self._exact and (draw := (yield from search.sampler(graph, allowance))):
+                yield from self._draw_exactly(draw)
             if not self._exact:
-                memory = allowance.memory - _BYTES_PER_NUMBER * count * graph.variable_count / 2
-                allowance = replace(allowance, memory=memory, seconds_left=lambda: _NOMINAL_SHARE * seconds)
+                allowance = replace(allowance, seconds_left=lambda: _NOMINAL_SHARE * seconds)
                 self._drawing = Drawing(Task(graph, Options(seed=self._seed), allowance), count)
                 yield from self._drawing.steps()
         yield Step(METHOD if self._drawing else "exact", exact=not self._drawing, converged=True)
+
+    def _draw_exactly(self, draw: search.Draw) -> Steps:
+        random, seconds = np.random.default_rng(self._seed), self._driver.budget.seconds
+        batch = math.ceil(_BATCH_SHARE * seconds / costs.SWEPT_ENTRY / (self._conditioned.source.variable_count + 1))
+        for first in range(0, self._count, batch):
+            rows = yield from draw(min(batch, self._count - first), random)
+            self._exact.append(self._conditioned.lift_rows(rows))
 
     def result(self) -> SampleResult:
         driver, source = self._driver, self._conditioned.source

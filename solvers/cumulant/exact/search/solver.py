@@ -5,7 +5,7 @@ Its time is counted in work and not read from a clock, so the same request alway
 
 import itertools
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from cumulant.structure import greedy
 from cumulant.structure.feasible import without_impossible_states
 from cumulant.structure.sat.clauses import BYTES_A_LITERAL, BYTES_A_STATE, encode
 from cumulant.structure.sat.solver import WORK_A_STEP, WORK_SECONDS
+
+Draw = Callable[[int, np.random.Generator], Generator[Step, None, IntRows]]
 
 METHOD = "search"
 _SET_UP_SHARE = 0.1  # of the time: more lets larger models try, at the cost of the methods that follow a failure
@@ -61,10 +63,8 @@ def solve(task: Task) -> Steps:
         yield Step(METHOD, lower, upper, value, True, lambda: beliefs, iterations=counter.nodes, converged=True)
 
 
-def sample(
-    graph: Graph, count: int, random: np.random.Generator, allowance: Allowance
-) -> Generator[Step, None, IntRows | None]:
-    """Exact draws, or None if the search does not finish or its trace does not fit."""
+def sampler(graph: Graph, allowance: Allowance) -> Generator[Step, None, Draw | None]:
+    """What draws exact samples, or None if the search does not finish or its trace does not fit."""
     if not applies(graph, allowance):
         return None
     rest = yield from as_steps(without_impossible_states(graph, allowance), METHOD)
@@ -73,8 +73,12 @@ def sample(
         return None
     circuit = Circuit(counter)
     yield from as_steps(circuit.weigh(), METHOD)
-    rows = yield from as_steps(circuit.draw(count, random), METHOD)
-    return rows if rest is None else rest.lift_rows(rows)
+
+    def draw(count: int, random: np.random.Generator) -> Generator[Step, None, IntRows]:
+        rows = yield from as_steps(circuit.draw(count, random), METHOD)
+        return rows if rest is None else rest.lift_rows(rows)
+
+    return draw
 
 
 def _beliefs(circuit: Circuit, task: Task) -> Pausing[Beliefs | None]:

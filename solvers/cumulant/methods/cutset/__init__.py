@@ -1,0 +1,1 @@
+"""Cutset conditioning: time in place of memory, once the bounds have filled it."""
