@@ -15,6 +15,7 @@ from cumulant.solving.diagnostics import Gives
 from cumulant.solving.extremes import extremes
 from cumulant.solving.race import Runner, race
 from cumulant.solving.steps import Allowance, Step, Steps, Task, lifted, within
+from cumulant.structure.feasible import is_constrained
 from cumulant.structure.symmetries import find_symmetry
 
 _LOWER_MEMORY, _ESTIMATE_MEMORY = 0.3, 0.2  # shares; the upper bound has the rest
@@ -24,7 +25,7 @@ _PRECISE = 3e-3  # an error below which more time does more for the bounds
 _PRECISE_SHARE = 0.05  # of the time, that the estimates then keep
 _MOST_ESTIMATE_SHARE = 0.8  # the estimates start from the lower bound's q
 _HEAD_START = 5  # warm-ups by which the bounds lead the estimates: more gives a first bracket sooner
-_TURNS_FOR_PARTS = 4  # of the upper bound, that must be left for parts to pay: the first split costs about two
+_TURNS_FOR_PARTS = 4  # times the upper bound's time that must be left for parts to pay: one split costs nearly three
 _LOWER_TURN, _LONGEST = 0.2, 1e4  # the share of the time that the lower bound then has first, and the most that counts
 _FEWEST_WARM_UPS = 10  # in a budget of fewer, the warm-up is all the message passing that there is time for
 
@@ -99,8 +100,11 @@ class _Lanes:
         below, above = self._below, self._above
         lower = Runner(lane("lower", self._given(_LOWER_MEMORY, threads // 2)), lambda: below.share(above))
         upper_task = self._given(self._bound_memory - _LOWER_MEMORY, threads - threads // 2)
+        # Under constraints the lower bound gains more from further starts than from memory, so it is not stopped.
+        keeps_lower = is_constrained(task.graph) and not task.certificate
         upper = Runner(
-            lane("upper", upper_task), lambda: _HELPED_SHARE if self._apart.is_helped else above.share(below)
+            _upper_then_parts(upper_task) if keeps_lower else lane("upper", upper_task),
+            lambda: _HELPED_SHARE if self._apart.is_helped else above.share(below),
         )
         estimating = lane("estimate", self._given(_ESTIMATE_MEMORY, self._estimate_threads))
         estimates = Runner(estimating, self._estimates_beside_bounds, is_kept=True, has_ended=not self._estimate_share)
@@ -113,18 +117,21 @@ class _Lanes:
         with closing(estimating):
             yield from self._race([lower, upper, estimates], wants_more_memory)
             if not task.certificate:
-                in_turn, estimates.service = Runner(_in_turn(self._given(self._bound_memory, threads)), lambda: 1), 0.0
+                alone = self._given(self._bound_memory, threads, 1 - self._estimate_share)
+                turn = (clock() - began) * (1.0 if task.allowance.threads > 1 else 0.5)
+                has_time = alone.allowance.seconds_left() > _TURNS_FOR_PARTS * turn and not keeps_lower
+                in_turn, estimates.service = Runner((_by_parts if has_time else _in_turn)(alone), lambda: 1), 0.0
                 yield from self._race([in_turn, estimates], lambda: False)
 
     def _estimates_beside_bounds(self) -> float:
         return self._estimate_share / (1 - self._estimate_share)
 
-    def _given(self, memory: float, threads: int) -> Task:
+    def _given(self, memory: float, threads: int, of_one_thread: float = 0.5) -> Task:
         whole = self._task.allowance
 
         def seconds_left() -> float:
             """Solvers time their passes by this, so it must not follow their changing shares of a single thread."""
-            return whole.seconds_left() * (1.0 if whole.threads > 1 else 0.5)
+            return whole.seconds_left() * (1.0 if whole.threads > 1 else of_one_thread)
 
         allowance = Allowance(memory * whole.memory, max(threads, 1), seconds_left, whole.journal)
         return replace(self._task, allowance=allowance)
@@ -146,17 +153,25 @@ class _Lanes:
 
 
 def _in_turn(task: Task) -> Steps:
-    """Each bound with all the memory. If that leaves much time, the same for each of ever more parts of the states."""
-    began = clock()
+    """Each bound with all the memory."""
     yield from within(task.allowance.seconds_left() / 2, lambda half: lane("upper", half, warns=True), task)
-    spent = clock() - began
-    if task.allowance.seconds_left() < _TURNS_FOR_PARTS * spent:
-        yield from lane("lower", task, warns=True)
-        return
+    yield from lane("lower", task, warns=True)
+
+
+def _upper_then_parts(task: Task) -> Steps:
+    began = clock()
+    yield from lane("upper", task)
+    if task.allowance.seconds_left() > _TURNS_FOR_PARTS / 2 * (clock() - began):
+        yield from cutset.solve(task)
+
+
+def _by_parts(task: Task) -> Steps:
+    """With time for many turns, each goes to a part of the states."""
 
     def has_no_lower() -> bool:
         return task.findings.lower == -math.inf
 
-    seconds = max(spent, _LOWER_TURN * min(task.allowance.seconds_left(), _LONGEST))
+    seconds = _LOWER_TURN * min(task.allowance.seconds_left(), _LONGEST)
     yield from within(seconds, lambda own: lane("lower", own, warns=True), task, has_no_lower)
     yield from cutset.solve(task)
+    yield from lane("upper", task, warns=True)

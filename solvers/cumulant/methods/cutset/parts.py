@@ -20,7 +20,7 @@ from cumulant.solving.steps import Step, Steps, Task, lift, lifted, within
 from cumulant.structure import influence
 
 METHOD = "cutset"
-_PASSES, _SETTLED = 30, 0.005  # for each part: more tighten it further, and leave time for fewer parts
+_PASSES, _SETTLED = 20, 0.005  # for each part: more tighten it further, and leave time for fewer parts
 _TRIAL_MEMORY = 1 / 16  # the share with which each recipe is tried
 _LOWER_TIME = 2.0  # for a part's lower bound, against its upper one
 _LEAST_BELIEF = 1e-6
@@ -103,8 +103,7 @@ class Bounder:
         began = clock()
         rest, task = self._within(alive, marginals, share)
         search, part = Search(task), Part(rest.alive, marginals)
-        # Both halves, and then another split, must have time for their passes.
-        plan = yield from as_steps(search.plan(recipe, min(search.affordable(4 * _PASSES), 1e30)), METHOD)
+        plan = yield from as_steps(search.plan(recipe, min(search.affordable(2 * _PASSES), 1e30)), METHOD)
         if plan is None:
             return part
         steps: Iterator[Step]

@@ -78,12 +78,13 @@ class _Tree:
         self._parts = (self._parts - {part}) | set(halves)
         self._uppers.append(min(self._report().upper, self._uppers[-1]))
         if len(self._parts) >= self._due and not all(each.is_exact for each in self._parts):
-            self._due = _LOWER_GROWTH * len(self._parts)
             yield self._report()
             highest = max(each.upper for each in self._parts)
             for each in sorted(self._parts, key=lambda each: -each.upper):
                 if not each.is_exact and each.upper > highest - _NEGLIGIBLE:
                     yield from self._bounder.raise_lower(each)
+            has_paid = self._report().lower > self._task.findings.lower
+            self._due = len(self._parts) * (_LOWER_GROWTH if has_paid else _LOWER_GROWTH**2)
         return [(half.upper, half) for half in halves if not half.is_exact]
 
     def _is_worthwhile(self) -> bool:
