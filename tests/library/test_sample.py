@@ -19,6 +19,11 @@ def refuse(*arguments):
     raise BudgetTooSmall("")
 
 
+def close_exact_paths(patch):
+    patch.setattr(decode, "sample", refuse)
+    patch.setattr("cumulant.exact.search.solver.applies", lambda *_: False)
+
+
 @pytest.mark.parametrize("exact", [True, False])
 @settings(max_examples=40)
 @given(seeds)
@@ -28,7 +33,7 @@ def test_frequencies_agree_with_enumeration(exact, seed):
     truth = truth_of(model, case)
     with pytest.MonkeyPatch.context() as patch:
         if not exact:
-            patch.setattr(decode, "sample", refuse)
+            close_exact_paths(patch)
         try:
             result = cumulant.sample(model, **case, count=COUNT, seed=seed, budget=cumulant.Budget(600))
         except ZeroProbability:
@@ -67,7 +72,7 @@ def test_a_bad_request_is_refused(fields, error):
 
 
 def test_the_rows_so_far_are_kept_when_the_time_ends(monkeypatch):
-    monkeypatch.setattr(decode, "sample", refuse)
+    close_exact_paths(monkeypatch)
     advance, rounds = Engine.advance, []
     monkeypatch.setattr(Engine, "advance", lambda engine: rounds.append(1) or advance(engine))
     monkeypatch.setattr(Driver, "seconds_left", lambda driver: 600.0 * (len(rounds) < 3))
@@ -77,7 +82,7 @@ def test_the_rows_so_far_are_kept_when_the_time_ends(monkeypatch):
 
 
 def test_a_possible_state_is_given_where_no_particle_finds_one(monkeypatch):
-    monkeypatch.setattr(decode, "sample", refuse)
+    close_exact_paths(monkeypatch)
     monkeypatch.setattr(Weights, "is_extinct", True)
     monkeypatch.setattr(Driver, "seconds_left", lambda driver: 600.0)
     model = generate("satisfiability", 30).model

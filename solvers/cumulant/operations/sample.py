@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,7 +96,7 @@ class _Rows:
         graph, count, seconds = self._conditioned.graph, self._count, self._driver.budget.seconds
         allowance = Allowance(self._driver.allowance().memory, self._driver.control.threads, lambda: seconds / 2)
         try:
-            yield from self._draw_exactly(partial(decode.sample, graph, allowance=allowance))
+            yield from self._draw_exactly(lambda some, random: decode.sample(graph, some, random, allowance))
         except BudgetTooSmall:
             memory = allowance.memory - _BYTES_PER_NUMBER * count * graph.variable_count / 2
             allowance = replace(allowance, memory=memory)
