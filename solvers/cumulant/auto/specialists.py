@@ -5,14 +5,16 @@ A new method takes a folder in `methods/` and an entry here.
 
 from functools import partial
 
-from cumulant.auto import warm_up
+from cumulant.auto import heavy_states, warm_up
 from cumulant.auto.lane import Specialist
 from cumulant.auto.warm_up import has_room_for_parents
 from cumulant.methods.ancestral import solver as ancestral
 from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.boundary import solver as boundary
 from cumulant.methods.dense_spins import gaussian, quadratic
+from cumulant.methods.diagnosis import chains
 from cumulant.methods.directed.ascent import Ascent
+from cumulant.methods.few_labels import solver as few_labels
 from cumulant.methods.kikuchi import solver as kikuchi
 from cumulant.methods.mean_field import solver as mean_field
 from cumulant.methods.mini_bucket.growth import Search
@@ -88,6 +90,7 @@ CLOSED_FORMS = (
     Specialist("pfaffian", "exact", pfaffian.solve, pfaffian.applies),
     Specialist("permanent", "exact", permanent.solve, permanent.applies),
     Specialist("quadrature", "exact", quadrature.solve, quadrature.applies),
+    Specialist("noisy_or_chains", "exact", chains.solve, chains.applies, 0.7),
     Specialist("ancestral", "exact", ancestral.solve, ancestral.applies, 0.15),
 )
 
@@ -97,6 +100,7 @@ SPECIALISTS = (
     Specialist("first_sweep", "lower", partial(_sweeps, 1), _is_slow_to_warm_up, certificate=None),
     Specialist("warm_up", "lower", warm_up.solve, _has_no_start, certificate=None),
     Specialist("naive", "lower", partial(_sweeps, 3), has_room_for_parents),
+    Specialist("heavy_state", "lower", heavy_states.solve, heavy_states.applies),
     Specialist("gaussian", "lower", lambda task: gaussian.solve(task, _start(task)), _has_very_dense_spins, 0.4),
     Specialist("parity", "lower", parity.solve, has_room_for_parents),
     Specialist("directed", "lower", lambda task: Ascent(task, _start(task)).steps(), has_room_for_parents),
@@ -106,6 +110,7 @@ SPECIALISTS = (
     Specialist("normalised", "upper", ancestral.free_bound, ancestral.applies),
     Specialist("quadratic", "upper", _quadratic, _has_dense_spins, 0.1, is_rival=True),
     Specialist("semidefinite", "upper", semidefinite.solve, semidefinite.applies, 0.25, is_rival=True),
+    Specialist("few_labels", "upper", few_labels.solve, few_labels.applies, 0.3, is_rival=True),
     Specialist("trees_first", "upper", trw.solve, _has_many_states, _share_for_trees),
     Specialist("mini_bucket", "upper", lambda task: Search(task).grow()),
     Specialist("trees", "upper", trw.solve, instead_of="mini_bucket", certificate=None),

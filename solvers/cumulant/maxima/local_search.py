@@ -41,7 +41,7 @@ class _Chain(NamedTuple):
 class LocalSearch:
     def __init__(self, best: Incumbent, seed: int = 0) -> None:
         self._best, self._random, graph = best, np.random.default_rng(seed), best.graph
-        self.temperature, self.largest_spread, spreads = _scales(graph)
+        self.temperature, self.largest_spread, spreads = scales(graph)
         self._floors = graph.peaks - np.maximum(spreads, _PENALTY * self.temperature)
         self._noise = self._random.gumbel(size=_NOISE + int(graph.states.max(initial=0)))
         self._runs, self._sweep_seconds, self._margins = 0, 0.0, np.full(2, self.temperature)
@@ -98,7 +98,7 @@ class LocalSearch:
         return chain.field
 
 
-def _scales(graph: Graph) -> tuple[float, float, Floats]:
+def scales(graph: Graph) -> tuple[float, float, Floats]:
     """The temperature at which variables start to hold still, the widest range of any term, and each factor's."""
     sizes = np.abs(graph.tables[(graph.tables != 0) & (graph.tables > -FORBIDDING)])
     deepest = min(_PENALTY_RATIO * max(float(np.median(sizes)), 1.0), FORBIDDING) if len(sizes) else FORBIDDING

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from cumulant.numerics.kernels import Floats
+from cumulant.numerics.kernels import Floats, Ints
 
 
 @dataclass(eq=False)
@@ -13,4 +13,5 @@ class Findings:
     lower: float = -math.inf  # the bracket so far
     upper: float = math.inf
     marginals: Floats | None = None  # where a q should start: BP's beliefs, once it has run
+    state: Ints | None = None  # the heaviest joint state found, if the model is cold enough for that to matter
     idle_threads: int = 0  # that the bounds have left to the estimates

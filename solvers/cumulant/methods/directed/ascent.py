@@ -12,7 +12,7 @@ from cumulant.methods.directed.network import Network
 from cumulant.methods.directed.restarts import ModeSearch
 from cumulant.methods.naive_mean_field.fit import Fit
 from cumulant.numerics import ragged, rounding
-from cumulant.numerics.kernels import Floats
+from cumulant.numerics.kernels import Floats, Ints
 from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task
@@ -81,6 +81,8 @@ class Ascent:
                 if self.best is not old and is_constrained:
                     favourite = recipe
                 del network
+            if not target and self.task.findings.state is not None:
+                yield from self._try_state(self.task.findings.state)
             if modes is not None:
                 yield from self._try_other_modes(modes, target)
             if self.best.lower == -math.inf:
@@ -91,6 +93,18 @@ class Ascent:
             target = max(target, self.size) * _GROWTH
             most = min(affordable, self.most_size)
             target = max(most if most < _STRETCH * target else target, 1.0)
+
+    def _try_state(self, state: Ints) -> Steps:
+        """A q planned and started around a heavy state. If it is the best, the later ones grow from it."""
+        old, first = self.best, self.first_marginals
+        sure = feasible.indicator(self.task.graph, state)
+        self.first_marginals, self.best = sure, Fit(old.lower, sure)
+        if (network := (yield from as_steps(self._plan(0.0), METHOD))) is not None:
+            yield from self._climb(network, Recipe())
+        if self.best.lower > old.lower:
+            self.first_marginals = self.best.marginals
+        else:
+            self.first_marginals, self.best = first, old
 
     def _try_other_modes(self, modes: ModeSearch, target: float) -> Steps:
         mode = yield from modes.search()
