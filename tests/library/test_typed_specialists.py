@@ -13,13 +13,14 @@ from cumulant.exact.trellis import matchings, trellis
 from cumulant.methods.decoding.code import Code, bit_logs, roles
 from cumulant.methods.decoding.decoder import Decoder
 from cumulant.methods.decoding.solver import Question
-from cumulant.methods.diagnosis import annealing, branching, solver
+from cumulant.methods.diagnosis import annealing, branching, quickscore, solver
+from cumulant.methods.diagnosis.explanation import Explanation
 from cumulant.methods.diagnosis.network import Network
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import log_likelihoods
 from cumulant.model.typed import TYPES
 from cumulant.solving.pausing import finish
-from cumulant.solving.steps import Task, lifted
+from cumulant.solving.steps import Allowance, Task, lifted
 from tests.enumeration import Truth
 from tests.library.test_typed import chained  # noqa: F401
 from tests.typed_models import both, random_factor
@@ -60,6 +61,36 @@ def test_diagnosis_is_exact_with_checkpoints_and_unobserved_findings(monkeypatch
     monkeypatch.setattr(trellis, "_STEP_WORK", 300)
     for lowered, truth, network in networks(30):
         assert_ends_exact(solver.exactly(network, Task(lowered.graph)), lowered, truth)
+
+
+def test_the_signed_sum_gives_the_unobserved_findings_within_its_error():
+    model, _ = typed_models.diagnosis(0, diseases=40, findings=30, parents=(3, 20))
+    lowered = condition(model.graph, log_likelihoods(model, {f"f{k}": int(k < 9) for k in range(12)}))
+    *_, last = solver.exactly(network := Network.of(lowered), Task(lowered.graph, wants="log_z"))
+    absent, error = finish(quickscore.absent(network, last.estimate - network.constant, Allowance(threads=2)))
+    for k in (12, 20, 29):
+        evidence = {f"f{k}": int(k < 9) for k in (*range(12), k)}
+        joint = cumulant.infer(model, evidence=evidence, outputs=[]).log_z.estimate
+        assert absent[k - 12] == pytest.approx(math.exp(joint - last.estimate), abs=1e-11)
+    assert error < 1e-9 and finish(quickscore.absent(network, -80, Allowance())) is None
+
+
+def test_the_most_probable_causes_are_found_and_bounded():
+    for lowered, truth, network in networks(25):
+        steps = list(lifted(Explanation(network, lowered.graph.variable_count).steps(Allowance()), lowered))
+        assert all(step.lower - 1e-12 <= truth.log_weights.max() <= step.upper + 1e-12 for step in steps)
+        best = [step for step in steps if step.extras][-1]
+        weight = truth.graph.log_weights(lowered.lift_rows(best.extras["assignment"][None]))
+        assert weight == pytest.approx(best.estimate)
+        assert steps[-1].exact or len(network.leaves)
+
+
+def test_a_wide_network_has_its_maximum_and_exact_samples():
+    model, _ = typed_models.diagnosis(0, diseases=200, findings=60, parents=(30, 60))
+    fields = {"evidence": {f"f{k}": int(k < 4) for k in range(10)}, "budget": cumulant.Budget(seconds=120)}
+    assert cumulant.map(model, **fields, query=[f"d{k}" for k in range(200)]).log_weight.exact
+    drawn, beliefs = cumulant.sample(model, **fields, count=2000), cumulant.infer(model, **fields).beliefs
+    assert drawn.exact and drawn.samples.mean(axis=0) == pytest.approx([b["1"] for b in beliefs.values()], abs=0.05)
 
 
 def test_every_step_of_branching_on_causes_is_a_bound(monkeypatch):

@@ -70,6 +70,6 @@ def _last(steps: Steps) -> Generator[Step, None, Step]:
     last = Step("")
     with closing(steps):
         for step in steps:
-            last = step if step.has_news else last
+            last = step if step.has_news or step.converged else last
             yield step
     return last

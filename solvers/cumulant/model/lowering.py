@@ -208,6 +208,12 @@ def _all_different(parts: Assembly, typed: TypedFactors, rank: Longs) -> None:
     parts.add_unary(counters.owners, _count(parts, counters, rank, typed), ends)
 
 
+def _powered(chances: NDArray, power: float) -> NDArray:
+    with np.errstate(divide="ignore"):
+        logs = np.log(chances)
+    return logs if power == 1 else np.multiply(logs, power, out=logs, where=chances > 0)
+
+
 def _noisy(parts: Assembly, every: TypedFactors, rank: Longs) -> None:
     """a_i is the highest draw so far. A parent that is decided and draws only 0 is left out."""
     visible = parts.visible
@@ -223,10 +229,11 @@ def _noisy(parts: Assembly, every: TypedFactors, rank: Longs) -> None:
         order = order[np.lexsort((rank[parents[order]], chains[order]))]
         parts.require(visible.counts[parents[order]].sum() * float(width) ** 2, typed)
         links, states = visible.living(parents[order])
-        drawn, is_higher = rows[first_row[order][links] + states], np.triu(np.ones((width, width), np.bool_), 1)
-        moves = np.where(is_higher, drawn[:, None, :], np.eye(width) * drawn.cumsum(axis=1)[:, None, :])
-        with np.errstate(divide="ignore"):
-            moves, start = (np.where(p > 0, np.log(p + (p == 0)) * typed.power, -np.inf) for p in (moves, rows[leaks]))
+        drawn = rows[first_row[order][links] + states]
+        higher, same, start = (_powered(each, typed.power) for each in (drawn, drawn.cumsum(axis=1), rows[leaks]))
+        moves = np.full((len(drawn), width, width), -np.inf)
+        for level in range(width):
+            moves[:, level, level], moves[:, level, level + 1 :] = same[:, level], higher[:, level + 1 :]
         sizes, owners = np.full(len(typed), width), typed.positions
         first, last = parts.add_chains(owners, sizes, chains[order], parents[order], [moves], None, is_random=True)
         parts.add_unary(owners, first, start)

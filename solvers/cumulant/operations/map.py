@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge
 from cumulant.limits import MAX_ALTERNATIVES, MAX_ANSWER_NUMBERS
 from cumulant.maxima import alternatives, marginal_map, most_probable
-from cumulant.model.conditioning import Conditioned, condition
+from cumulant.model.conditioning import Conditioned, Lowered, condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.interventions import Interventions, intervened
 from cumulant.model.model import Model
@@ -18,6 +19,7 @@ from cumulant.numerics.kernels import Ints
 from cumulant.operations.outputs.assignment import Assignment
 from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.outputs.results import optional
+from cumulant.operations.request.barren import without_barren
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import Method
 from cumulant.solving import costs
@@ -80,7 +82,10 @@ def map(
     variables = everything if query is None else model.names.resolve_all(query, "query")
     _reserve(driver, count, len(variables), len(everything))
     observed = log_likelihoods(model, evidence, likelihoods)
-    conditioned = condition(model.graph, observed, memory=driver.allowance().memory, to_maximise=True)
+    graph, slack = model.graph, 0.0
+    if query is not None and graph.typed is not None:
+        graph, slack = without_barren(graph, observed, variables, driver)
+    conditioned = replace(condition(graph, observed, memory=driver.allowance().memory, to_maximise=True), slack=slack)
     search, allowance = _Search(model, conditioned, variables), driver.allowance(_BEST if count else 1.0)
     solution = driver.solve(lifted(search.best(allowance), conditioned), allowance)
 
@@ -127,6 +132,8 @@ class _Search:
         start = (float(saved["lower"]), np.array(saved["state"])) if saved and saved["layout"] == layout else None
         if self._maximised.all():
             steps = most_probable.maximise(graph, allowance, start[1] if start else None, _upper_bounds)
+        elif (explanation := self._explanation()) is not None:
+            steps = explanation.steps(allowance, start[1] if start else None)
         else:
             steps = marginal_map.maximise(graph, self._maximised, self._solver, allowance, start)
         with closing(steps):
@@ -134,6 +141,15 @@ class _Search:
                 if "assignment" in step.extras:
                     journal.save(_SAVED, {"state": step.extras["assignment"], "lower": step.lower, "layout": layout})
                 yield step
+
+    def _explanation(self) -> Any:
+        """Of a two-layer noisy-OR network, if only hidden variables are to be summed."""
+        lowered = self._conditioned
+        if not isinstance(lowered, Lowered) or not self._maximised[: lowered.visible.graph.variable_count].all():
+            return None
+        from cumulant.methods.diagnosis.explanation import Explanation, Network  # it loads SciPy
+
+        return (network := Network.of(lowered)) and Explanation(network, len(self._maximised))
 
     def add_alternatives(self, result: MapResult, best: Solution, count: int, driver: Driver) -> bool:
         """Whether they are proved to be the heaviest."""

@@ -10,9 +10,10 @@ from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge
 from cumulant.exact import decode
 from cumulant.exact.search import solver as search
 from cumulant.limits import MAX_ANSWER_NUMBERS
-from cumulant.model.conditioning import Conditioned, condition
+from cumulant.model.conditioning import Conditioned
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.interventions import Interventions, intervened
+from cumulant.model.leaves import condition_to_sample
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.operations.outputs.notebook import Result
@@ -67,7 +68,7 @@ def sample(
     driver.allowance().require(_BYTES_PER_NUMBER * numbers, "the samples")
     driver.reserve = min(costs.SWEPT_ENTRY * numbers, driver.budget.seconds / 2)
     observed = log_likelihoods(model, evidence, likelihoods)
-    conditioned = condition(model.graph, observed, memory=driver.allowance().memory)
+    conditioned = condition_to_sample(model.graph, observed, seed, driver.allowance().memory)
 
     rows = _Rows(conditioned, count, seed, driver)
     driver.solve(rows.steps(), headline=False)

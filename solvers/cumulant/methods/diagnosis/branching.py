@@ -6,6 +6,8 @@ so P(all are present) ≥ Π P(a group is). Both tighten as the causes that expl
 """
 
 import math
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -25,39 +27,26 @@ from cumulant.solving.steps import Step, Steps, Task
 METHOD = "diagnosis"
 _EXACT = 8  # effects in a part's trellis: each more doubles its cost, and saves some branching
 _SWEEPS = 3
-_FREE = -1
+FREE = -1
 
 
 class Part(NamedTuple):
-    states: NDArray  # of each cause, or _FREE
-    fields: Floats  # what the exact effects last added to each cause's log-odds
+    states: NDArray  # of each cause, or FREE
     cause: int  # to branch on, or -1
-    lower: float
 
 
 def given(network: Network, states: NDArray) -> tuple[Effects, float]:
     """The present effects over the free causes, and the log-probability of the decided ones."""
-    edges, leaks = network.present
-    on, decided = states[edges.columns] == 1, np.flatnonzero(states != _FREE)
-    with np.errstate(divide="ignore"):
-        leaks = leaks - np.bincount(edges.rows[on], np.log1p(-edges.strengths[on]), len(leaks))
-    return Effects(edges.only(states[edges.columns] == _FREE), leaks), float(
-        network.logs[decided, states[decided]].sum()
-    )
+    (edges, leaks), decided = network.present, np.flatnonzero(states != FREE)
+    on, is_free = states[edges.columns] == 1, states[edges.columns] == FREE
+    leaks = leaks + np.bincount(edges.rows[on], network.present.drops[on], len(leaks))
+    return Effects(edges.only(is_free), leaks), float(network.logs[decided, states[decided]].sum())
 
 
 def tilts_of(effects: Effects) -> Tilts:
-    with np.errstate(divide="ignore"):
-        drops = -np.log1p(-effects.edges.strengths)
-    count, edges = len(effects.leaks), effects.edges
-    return Tilts(
-        effects.start,
-        edges.columns,
-        drops,
-        effects.leaks,
-        np.ones(count, np.bool_),
-        *map(np.zeros, (count, len(drops), count)),
-    )
+    count, columns = len(effects.leaks), effects.edges.columns
+    found = np.zeros(count), np.zeros(len(columns)), np.zeros(count)
+    return Tilts(effects.start, columns, effects.drops, effects.leaks, np.ones(count, np.bool_), *found)
 
 
 def _trellis(effects: Effects, chosen: NDArray) -> tuple[Trellis, NDArray]:
@@ -83,65 +72,64 @@ def _log_odds(marginals: FloatRows) -> Floats:
 class Tree:
     def __init__(self, network: Network) -> None:
         self._network, self._odds = network, network.logs[:, 1] - network.logs[:, 0]
+        self._lowers: dict[int, float] = {}  # of the parts that are left, by their ids
 
     def steps(self, task: Task) -> Steps:
         network, count = self._network, len(self._odds)
-        upper, whole = self._part(np.full(count, _FREE, np.int8), np.zeros(count, np.float32))
-        search, lowers = (
-            BestFirst("sum", upper, whole, task.allowance.memory / 2 / (5 * count + 500)),
-            {id(whole): whole.lower},
-        )
+        upper, whole = self._part(np.full(count, FREE, np.int8))
+        search = BestFirst("sum", upper, whole, task.allowance.memory / 2 / (count + 500))
+        for step in chain([Step(METHOD, upper=upper)], search.run(METHOD, self._split)):
+            if step.has_news:
+                lower, upper = network.constant + np.array([logsumexp(list(self._lowers.values())), step.upper])
+                slack = network.margin(lower) + EPSILON * len(self._lowers)
+                step = replace(step, lower=lower - slack, upper=upper + network.margin(upper))
+            yield step
 
-        def split(bound: float, part: Part) -> Splitting[Part]:
-            if part.cause < 0:
-                return None
-            parts = []
-            for state in range(2):
-                states = part.states.copy()
-                states[part.cause] = state
-                upper, child = self._part(states, part.fields)
-                parts += [(min(upper, bound), child)] * (upper > -math.inf)
-                yield Step(METHOD)
-            del lowers[id(part)]
-            lowers.update({id(child): child.lower for _, child in parts})
-            return parts
+    def _split(self, bound: float, part: Part) -> Splitting[Part]:
+        if part.cause < 0:
+            return None
+        parts = []
+        for state in range(2):
+            states = part.states.copy()
+            states[part.cause] = state
+            upper, child = self._part(states)
+            parts += [(min(upper, bound), child)] * (upper > -math.inf)
+            yield Step(METHOD)
+        del self._lowers[id(part)]
+        return parts
 
-        def bracket(upper: float, nodes: int) -> Step:
-            lower, upper = network.constant + float(logsumexp(list(lowers.values()))), network.constant + upper
-            slack = network.margin(lower) + EPSILON * len(lowers)
-            return Step(METHOD, lower - slack, upper + network.margin(upper), iterations=nodes)
-
-        yield bracket(upper, 0)
-        for step in search.run(METHOD, split):
-            yield bracket(step.upper, step.iterations) if step.has_news else step
-
-    def _part(self, states: NDArray, fields: Floats) -> tuple[float, Part]:
+    def _part(self, states: NDArray) -> tuple[float, Part]:
         effects, decided = given(self._network, states)
-        if (np.diff(effects.start) + effects.leaks == 0).any():
-            return -math.inf, Part(states, fields, -1, -math.inf)
-        tilts, odds = tilts_of(effects), self._odds.copy()
-        tighten(tilts, odds, _SWEEPS)
+        if effects.is_impossible:
+            return -math.inf, Part(states, -1)
+        tilts = tilts_of(effects)
+        tighten(tilts, self._odds.copy(), _SWEEPS, 1.0)
         by_loss = np.argsort(-tilts.losses)
-        exact = by_loss[:_EXACT]
-        trellis, causes = _trellis(effects, exact)
+        upper, cause = self._upper(effects, tilts, by_loss[:_EXACT], states == FREE)
+        part = Part(states, cause)
+        self._lowers[id(part)] = decided + self._lower(effects, by_loss)
+        return decided + upper, part
+
+    def _upper(self, effects: Effects, tilts: Tilts, exact: NDArray, is_free: NDArray) -> tuple[float, int]:
+        """The tilts are fitted again to what the exact effects say. Also gives the cause to branch on."""
+        (trellis, causes), logs = _trellis(effects, exact), self._network.logs
         tilts.is_bounded[exact] = False
-        is_bounded, heard = tilts.is_bounded[effects.edges.rows], np.zeros(len(odds))
-        for last in (False, True):
-            added = np.bincount(tilts.columns[is_bounded], tilts.slopes[is_bounded], len(odds))
-            odds = self._odds + added
-            total = finish(trellis.sum(_both(odds[causes]), effects.ends[exact], not last))
-            if last:
-                break
-            heard[causes] = _log_odds(finish(trellis.marginals(total))[0]) - odds[causes]
-            tighten(tilts, odds + heard, 2)
-        free, logs = states == _FREE, self._network.logs
-        terms = np.append(np.logaddexp(logs[free, 0], logs[free, 1] + added[free]), tilts.intercepts[tilts.is_bounded])
-        sizes = np.abs(terms).sum() + added.sum() + np.abs(tilts.intercepts) @ np.diff(tilts.start) + len(tilts.drops)
-        upper = decided + total.upper + terms.sum() + (64 + len(by_loss)) * EPSILON * sizes
-        on = expit(odds + heard)
-        scores = on * (added + heard) * free
-        cause = int(scores.argmax()) if scores.max(initial=0) > 0 else -1
-        return float(upper), Part(states, fields, cause, decided + self._lower(effects, by_loss))
+        is_bounded, heard = tilts.is_bounded[effects.edges.rows], np.zeros(len(logs))
+
+        def added() -> Floats:
+            return np.bincount(tilts.columns[is_bounded], tilts.slopes[is_bounded], len(logs))
+
+        odds = self._odds + added()
+        total = finish(trellis.sum(_both(odds[causes]), effects.ends[exact], with_masses=True))
+        heard[causes] = _log_odds(finish(trellis.marginals(total))[0]) - odds[causes]
+        tighten(tilts, odds + heard, _SWEEPS, 1.0)
+        odds = self._odds + (slopes := added())
+        total = finish(trellis.sum(_both(odds[causes]), effects.ends[exact]))
+        terms = np.logaddexp(logs[is_free, 0], logs[is_free, 1] + slopes[is_free])
+        terms = np.append(terms, tilts.intercepts[tilts.is_bounded])
+        scores = np.nan_to_num(expit(odds + heard) * (slopes + heard) * is_free)
+        cause = int(scores.argmax()) if scores.max(initial=0) > 0 and slopes.any() else -1
+        return float(total.upper + terms.sum() + EPSILON * tilts.rounded(terms, slopes)), cause
 
     def _lower(self, effects: Effects, order: NDArray) -> float:
         total = 0.0

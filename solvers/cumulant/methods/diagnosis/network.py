@@ -25,6 +25,17 @@ class Effects(NamedTuple):
         return ragged.starts(np.bincount(self.edges.rows, minlength=len(self.leaks)))
 
     @property
+    def drops(self) -> Floats:
+        """-log(1 - strength)"""
+        with np.errstate(divide="ignore"):
+            return -np.log1p(-self.edges.strengths)
+
+    @property
+    def is_impossible(self) -> bool:
+        """Whether one of them has neither a leak nor a cause."""
+        return bool((np.diff(self.start) + self.leaks == 0).any())
+
+    @property
     def ends(self) -> FloatRows:
         """The chance of being present, if no cause has made it so and if one has."""
         return np.stack([-np.expm1(-self.leaks), np.ones(len(self.leaks))], axis=1)
@@ -82,7 +93,7 @@ class Network:
         roundings = 64 + int((~is_open[child]).sum() + typed.arity.max())
         return cls(
             logs[causes] - sums[:, None], effects(is_present), effects(is_open[child]), float(terms.sum()), causes,
-            leaves, lowered.magnitude + float(np.abs(terms).sum()), roundings,
+            leaves, graph.magnitude + float(np.abs(terms).sum()), roundings,
         )  # fmt: skip
 
     def margin(self, value: float) -> float:

@@ -7,12 +7,18 @@ import numpy as np
 
 from cumulant.exact.trellis.passes import OR
 from cumulant.exact.trellis.trellis import Sum, Trellis, narrow_order
+from cumulant.methods.diagnosis import quickscore
 from cumulant.methods.diagnosis.network import Network
 from cumulant.numerics.kernels import Floats
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Step, Steps, Task, within
 
 METHOD = "exact"
+_HOPELESS = 3.0  # times the time left, from which work is not begun
+_TOO_MANY = (
+    "The causes' beliefs are exact, but there is no time for those of all the unobserved effects, which are estimates. "
+    "Name the variables that you need in query."
+)
 _SAMPLING_SHARE = 0.25  # of the time: it steadies the beliefs, and the rest narrows the bracket
 
 
@@ -31,11 +37,26 @@ def exactly(network: Network, task: Task) -> Steps:
         network.constant + total.upper + network.margin(value),
     )
     yield Step(METHOD, *bounds, value, exact=True, converged=not wants_beliefs)
+    if not wants_beliefs:
+        return
     causes, _ = yield from as_steps(trellis.marginals(total), METHOD)
     absent = network.absent_if_independent(causes[:, 1])
     yield Step("diagnosis", beliefs=lambda: network.beliefs(causes, absent))
-    yield from as_steps(_absent(network, trellis, total, absent), METHOD)
-    yield Step(METHOD, *bounds, value, exact=True, converged=True, beliefs=lambda: network.beliefs(causes, absent))
+    error, passes = 0.0, len(network.leaves) * trellis.seconds(False)
+    signed = (
+        quickscore.absent(network, total.upper, allowance)
+        if quickscore.seconds(network) < min(passes, _HOPELESS * allowance.seconds_left())
+        else None
+    )
+    if signed is not None and (found := (yield from as_steps(signed, METHOD))) is not None:
+        absent, error = found
+    elif passes < _HOPELESS * allowance.seconds_left():
+        yield from as_steps(_absent(network, trellis, total, absent), METHOD)
+    else:
+        yield Step(METHOD, converged=True, warnings=(_TOO_MANY,))
+        return
+    lower, upper = bounds[0] - error, bounds[1] + error  # the width also bounds the beliefs' error
+    yield Step(METHOD, lower, upper, value, exact=True, converged=True, beliefs=lambda: network.beliefs(causes, absent))
 
 
 def bounded(network: Network, task: Task) -> Steps:

@@ -31,6 +31,11 @@ class Tilts(NamedTuple):
     slopes: Floats  # g(a + θ_j) - g(a), for each edge
     losses: Floats  # about how much each effect's bound adds to log Z
 
+    def rounded(self, terms: Floats, added: Floats) -> float:
+        """In roundings, the error of a bound made of these `terms`, from causes with these slopes `added`."""
+        sizes = np.abs(terms).sum() + added.sum() + np.abs(self.intercepts) @ np.diff(self.start) + len(self.drops)
+        return (64 + len(self.bases)) * float(sizes)
+
 
 @inner
 def _log_present(z: float) -> float:
@@ -38,7 +43,7 @@ def _log_present(z: float) -> float:
 
 
 @inner
-def _set(tilts: Tilts, effect: int, reach: float, alone: Floats, fields: Floats) -> float:
+def _set(tilts: Tilts, effect: int, reach: float, alone: Floats, fields: Floats, power: float) -> float:
     """Take z₀ = a + `reach`. Returns the left side of the condition for the best."""
     base = tilts.bases[effect]
     point = max(base + reach, _LEAST_POINT)
@@ -47,14 +52,14 @@ def _set(tilts: Tilts, effect: int, reach: float, alone: Floats, fields: Floats)
     for edge in range(tilts.start[effect], tilts.start[effect + 1]):
         is_short = tilts.drops[edge] < reach
         tilts.slopes[edge] = slope * tilts.drops[edge] if is_short else alone[edge] - intercept
-        chance = 1 / (1 + exp(min(-fields[tilts.columns[edge]] - tilts.slopes[edge], 700.0)))
+        chance = 1 / (1 + exp(min(-power * (fields[tilts.columns[edge]] + tilts.slopes[edge]), 700.0)))
         demand += chance * (tilts.drops[edge] / reach if is_short else 1.0)
     return demand
 
 
 @kernel
-def tighten(tilts: Tilts, fields: Out[Floats], sweeps: int) -> None:
-    """Choose each effect's z₀ in turn, as if the causes were independent with the log-odds `fields`.
+def tighten(tilts: Tilts, fields: Out[Floats], sweeps: int, power: float) -> None:
+    """Choose each effect's z₀ in turn, as if the causes were independent with the log-odds `power` · `fields`.
 
     An effect that is not bounded is fitted too, for its loss, and leaves the fields as they are.
     """
@@ -68,9 +73,9 @@ def tighten(tilts: Tilts, fields: Out[Floats], sweeps: int) -> None:
         for edge in range(begin, end):
             fields[tilts.columns[edge]] -= share * tilts.slopes[edge]
         low, high = _SHORTEST, _LAST_POINT
-        for _ in range(_BISECTIONS * (_set(tilts, effect, 0.0, alone, fields) > 1)):
+        for _ in range(_BISECTIONS * (_set(tilts, effect, 0.0, alone, fields, power) > 1)):
             reach = math.sqrt(low * high)
-            low, high = (reach, high) if _set(tilts, effect, reach, alone, fields) > 1 else (low, reach)
+            low, high = (reach, high) if _set(tilts, effect, reach, alone, fields, power) > 1 else (low, reach)
         bound, absent = tilts.intercepts[effect], math.exp(-tilts.bases[effect])
         for edge in range(begin, end * (turn >= (sweeps - 1) * len(tilts.bases))):
             chance = 1 / (1 + exp(min(-fields[tilts.columns[edge]], 700.0)))

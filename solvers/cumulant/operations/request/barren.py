@@ -13,7 +13,7 @@ import numpy as np
 from cumulant.exact.planning.orders import greedy_steps
 from cumulant.exact.simplify.reduction import FILE_ROUNDING
 from cumulant.model.graph import Graph
-from cumulant.model.typed import NOISY_MAX, PARITY
+from cumulant.model.leaves import MOST_LAYERS, pinned, strip, uninformed
 from cumulant.model.typed_graph import TypedGraph, with_typed
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, Ints
@@ -26,7 +26,6 @@ from cumulant.structure.row_sums import row_sums
 _OWN_ROUNDING = 1e-13
 _QUICK_BITS = 28  # of a table, up to which a sum is quick enough to take the tables exactly as written
 _FEW_VARIABLES = 30
-_ROUNDS = 200  # a deeper network keeps its upper part, which is never wrong
 _BYTES_PER_ENTRY = 64
 
 _is_wide: WeakKeyDictionary[Graph, tuple[float, bool]] = WeakKeyDictionary()  # with the memory that it was judged for
@@ -51,7 +50,7 @@ def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: 
     np.add.at(slot_sum, graph.scopes, np.arange(len(graph.scopes)))
     kept, dropped = np.ones(graph.factor_count, np.bool_), np.zeros(count, np.bool_)
     constants, slack = [graph.constant], 0.0
-    for _ in range(_ROUNDS):
+    for _ in range(MOST_LAYERS):
         factors = np.searchsorted(graph.scope_start, slot_sum[leaves], "right") - 1
         low, high = row_sums(graph, factors, slot_sum[leaves])
         barren = np.flatnonzero((low > -np.inf) & (high <= low + tolerance))
@@ -70,37 +69,25 @@ def without_barren(graph: Graph, evidence: Floats | None, needed: Ints, driver: 
         leaves = touched[free[touched] & (degree[touched] == 1)]
     if kept.all():
         return graph, 0.0
-    return replace(_pinned(graph.with_factors(np.flatnonzero(kept)), dropped), constant=math.fsum(constants)), slack
+    return replace(
+        pinned(graph.with_factors(np.flatnonzero(kept)), np.flatnonzero(dropped)), constant=math.fsum(constants)
+    ), slack
 
 
 def _free(graph: Graph, evidence: Floats | None, needed: Ints) -> Bools:
-    informed = graph.unary != 0 if evidence is None else (graph.unary != 0) | (evidence != 0)
-    free = ~ragged.reduce_rows(np.logical_or, informed, graph.state_start)
+    free = uninformed(graph, evidence)
     free[needed] = False
     return free
 
 
-def _pinned(graph: Graph, variables: Bools) -> Graph:
-    ruled_out = np.repeat(variables, graph.states)
-    ruled_out[graph.state_start[:-1]] = False
-    return graph.with_unary(np.where(ruled_out, -np.inf, graph.unary))
-
-
 def _without_typed(graph: TypedGraph, evidence: Floats | None, needed: Ints, driver: Driver) -> tuple[Graph, float]:
-    """A noisy factor sums to 1 over its child, and a parity over any of its variables. Tables take turns with them."""
+    """Typed factors and tables take turns."""
     plain, typed, slack = graph.plain, graph.typed, 0.0
-    for _ in range(_ROUNDS):
-        degree = np.bincount(np.append(plain.scopes, typed.scopes), minlength=graph.variable_count)
-        owner, is_leaf = ragged.row_of(typed.scope_start), _free(plain, evidence, needed) & (degree == 1)
-        is_child = (typed.types[owner] <= NOISY_MAX) & (typed.scopes == typed.last[owner]) & (typed.power == 1)
-        slots = np.flatnonzero(is_leaf[typed.scopes] & (is_child | (typed.types[owner] == PARITY)))
-        factors, first = np.unique(owner[slots], return_index=True)
-        dropped = np.zeros(graph.variable_count, np.bool_)
-        dropped[typed.scopes[slots[first]]] = True
-        typed, before = typed.only(np.delete(np.arange(len(typed)), factors)), plain.factor_count
-        plain, error = without_barren(_pinned(plain, dropped), evidence, np.append(needed, typed.scopes), driver)
+    for _ in range(MOST_LAYERS):
+        (plain, typed, layer), before = strip(plain, typed, _free(plain, evidence, needed)), plain.factor_count
+        plain, error = without_barren(plain, evidence, np.append(needed, typed.scopes), driver)
         slack += error
-        if (not len(factors) and plain.factor_count == before) or driver.interruption():
+        if (not len(layer.leaves) and plain.factor_count == before) or driver.interruption():
             break
     return with_typed(plain, typed), slack
 
