@@ -15,6 +15,7 @@ from cumulant.auto import portfolio
 from cumulant.methods.ancestral import solver as ancestral
 from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.dense_spins import gaussian, quadratic
+from cumulant.methods.few_labels import solver as few_labels
 from cumulant.methods.mean_field import solver as mean_field
 from cumulant.methods.parity import solver as parity
 from cumulant.methods.permanent import solver as permanent
@@ -236,6 +237,18 @@ def grown_buckets(case):
     case.infer("auto")
 
 
+def merged_labels(case):
+    def solve(task):
+        if task.graph.factor_count and task.graph.is_pairwise:
+            yield from few_labels.solve(task)
+
+    case.draw(kind="pairwise", counts=[case.pick([3, 4, 6])] * case.rng.integers(2, 5))
+    case.patch("methods.few_labels.solver._FIRST_MASSES", [case.pick([1e-3, 0.1, 0.5])])
+    case.patch("methods.few_labels.solver._SMALLER", math.inf)
+    case.only(solve)
+    case.infer("auto", steps=60)
+
+
 def quadratic_bound(case):
     def solve(task):
         graph = task.graph
@@ -448,7 +461,8 @@ SHARES = {
     naive_mean_field: 6, structured_mean_field: 4, mixture: 3, tree_reweighted: 11,
     decomposition: 5, mini_bucket: 7, bethe_bound: 7, estimates: 1, whole_portfolio: 2, directed: 4, grown_buckets: 4,
     quadratic_bound: 3, from_brackets: 3, most_probable: 6, most_probable_when_wide: 2,
-    branch_and_bound: 2, cooled_sum: 1, conjugate: 1, fit: 1,
+    branch_and_bound: 2, cooled_sum: 1,
+    merged_labels: 1, conjugate: 1, fit: 1,
     project: 1, against_exact: 1, summed_spins: 2, parity_bound: 2,
     pfaffians: 3, permanents: 3, low_rank: 1, part_of_the_evidence: 3, doubly_nonnegative: 1,
 }  # fmt: skip

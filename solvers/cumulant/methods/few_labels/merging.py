@@ -37,7 +37,7 @@ class _State(NamedTuple):
     cavities: Floats  # from a variable to a factor: for its kept labels, and then the merged one
     weights: Floats
     gaps: Floats  # each slot's part of `excess`
-    rho: Floats
+    rho: Floats  # of each factor: about its share of a spanning tree
     table: Floats  # scratch
     row: Floats
 
@@ -46,7 +46,7 @@ class Merging:
     def __init__(self, graph: Graph) -> None:
         self.graph, slots, labels = graph, len(graph.scopes), len(graph.unary)
         start, most = ragged.starts(graph.states[graph.scopes]), int(graph.states.max())
-        rho = 1 / (1 + np.diff(graph.incidence.start)[graph.scopes].reshape(-1, 2).max(axis=1))
+        rho = 1.5 / (1 + np.diff(graph.incidence.start)[graph.scopes].reshape(-1, 2).max(axis=1))
         scratch = np.empty(int(np.diff(graph.table_start).max())), np.empty(2 * most)
         self._state = _State(
             np.zeros(labels, bool), np.zeros(labels), np.zeros(graph.variable_count), np.zeros(labels),
@@ -59,14 +59,6 @@ class Merging:
     @property
     def is_merged(self) -> Bools:
         return self._state.is_merged
-
-    @property
-    def log_beliefs(self) -> Floats:
-        return self._state.beliefs
-
-    @property
-    def largest_merged(self) -> float:
-        return float(self._state.beliefs.max(where=self.is_merged, initial=-np.inf))
 
     @property
     def entries(self) -> float:
@@ -96,6 +88,12 @@ class Merging:
             states, unary, graph.scope_start, graph.scopes, own, np.ones(len(own)), table_start, tables, graph.constant
         )
         return merged, places, self._margin()
+
+    def spread(self, beliefs: Floats, places: Longs) -> Floats:
+        """The merged graph's beliefs, with each merged label's divided among its parts."""
+        result = np.repeat(beliefs[places], self.graph.states) * np.exp(np.minimum(self._state.log_q, 0.0))
+        result[~self.is_merged] = np.delete(beliefs, places[places >= 0])
+        return result
 
     def _margin(self) -> float:
         """Each merged term comes from its own table, two messages and two q's, and a q from all of a variable's."""

@@ -21,19 +21,20 @@ from cumulant.numerics.kernels import Bools, Floats, clock
 from cumulant.solving import costs
 from cumulant.solving.driver import Solution
 from cumulant.solving.pausing import as_steps
-from cumulant.solving.steps import Step, Steps, Task, Wants, lifted, within
+from cumulant.solving.steps import Step, Steps, Task, lifted, within
 
 METHOD = "few_labels"
 _MANY_LABELS = 6  # for a variable on average
-_FIRST_SWEEPS, _LATER_SWEEPS = 6, 2
+_FIRST_SWEEPS, _LATER_SWEEPS = 14, 4  # at most
 # That a variable's merged labels may have. Less is a truer graph, and a looser bound on it.
-_FIRST_MASSES, _LEAST_MASS = (5e-4, 5e-3, 5e-2), 1e-13
-_SMALLER = 0.13  # of the entries, that the first of those masses to be used must leave
+_FIRST_MASSES, _LEAST_MASS = (1e-3, 1.5e-2), 1e-13
+_SMALLER = 0.22  # of the entries, that the first of those masses to be used must leave
 _REFINING = 10.0  # of the masses, after a round that ended early
-_REACTION = 1.5  # the power by which a merged label that came out too heavy loses mass
-_FIRST_SHARES = (0.04, 0.07)  # of the time, for the rounds that find such labels
+_TOO_HEAVY = 3.0  # times the mass intended, from which a merged label is split further
+_FIRST_KEPT, _KEPT_STEP = 1e-3, 20.0  # the least belief of a label in the lower bound, and what it falls by
+_SETTLED = 0.003  # of the labels, that a sweep may move
+_FIRST_SHARES = (0.07,)  # of the time, for the rounds that find such labels
 _EXACT_SHARE = 0.05  # of the time, for an exact sum
-_WORTHWHILE = 0.003  # of the bracket's width, that keeping more labels must have gained for more to be tried
 _CLOSE = 0.1  # a width under which the likely labels' beliefs are worth giving
 _BYTES_AN_ENTRY = 24
 
@@ -43,7 +44,7 @@ def applies(task: Task) -> bool:
     if not (graph.factor_count and graph.is_pairwise and len(graph.unary) >= _MANY_LABELS * graph.variable_count):
         return False
     entries = float(graph.entry_start[-1])
-    seconds = 2 * _FIRST_SWEEPS * costs.SWEPT_ENTRY * entries
+    seconds = _FIRST_SWEEPS * costs.SWEPT_ENTRY * entries
     return 3 * seconds + 0.1 < allowance.seconds_left() and _BYTES_AN_ENTRY * entries < allowance.memory / 2
 
 
@@ -67,27 +68,32 @@ class _Rounds:
             return
         shares = itertools.chain(_FIRST_SHARES, itertools.repeat(1.0))
         while target > _LEAST_MASS and merging.is_merged.any():
-            yield from self._bound_below(_EXACT_SHARE * min(seconds_left(), 1e3))
             began, seconds = clock(), next(shares) * min(seconds_left(), 1e3)
-            found = yield from self._bound_above(seconds)
+            found, beliefs = yield from self._bound_above(seconds)
+            is_early = clock() - began < seconds / 2  # the bound on this graph is as good as it gets
+            yield from self._bound_below(beliefs, _EXACT_SHARE * min(seconds_left(), 1e3))
             yield self._estimate()
-            masses = masses * np.minimum(target / np.maximum(found, 1e-300), 1.0) ** _REACTION
-            if clock() - began < seconds / 2:  # the bound on this graph is as good as it gets
+            masses = masses * np.minimum(_TOO_HEAVY * target / np.maximum(found, 1e-300), 1.0)
+            if is_early:
                 masses, target = masses / _REFINING, target / _REFINING
             masses = np.maximum(masses, _LEAST_MASS)
             yield from self._sweep(masses, _LATER_SWEEPS)
 
     def _sweep(self, masses: Floats, count: int) -> Steps:
         for _ in range(count):
+            before = self._merging.is_merged.copy()
             yield from as_steps(self._merging.sweep(np.log(masses)), METHOD)
+            if (before != self._merging.is_merged).sum() <= _SETTLED * (~before).sum():
+                return
 
-    def _bound_below(self, seconds: float) -> Steps:
+    def _bound_below(self, beliefs: Floats, seconds: float) -> Steps:
         """Without a merged label the graph is narrower, so this keeps ever more labels while it is quick to sum."""
-        end, beliefs = clock() + seconds, self._merging.log_beliefs
-        is_kept, least = ~self._merging.is_merged, self._merging.largest_merged
-        while clock() < end and (yield from self._sum(is_kept, end - clock())) and not is_kept.all():
-            least = min(least, beliefs[~is_kept].max()) - math.log(30)
-            is_kept = is_kept | (beliefs > least)
+        end, least, kept = clock() + seconds, _FIRST_KEPT, 0
+        while clock() < end and least > _LEAST_MASS:
+            is_kept, least = beliefs >= least, least / _KEPT_STEP
+            if is_kept.sum() > kept and not (yield from self._sum(is_kept, end - clock())):
+                return
+            kept = is_kept.sum()
 
     def _sum(self, is_kept: Bools, seconds: float) -> Generator[Step, None, bool]:
         solution = Solution()
@@ -96,16 +102,15 @@ class _Rounds:
             for step in lifted(within(seconds, _exactly, replace(self._task, graph=kept.graph)), kept):
                 solution.absorb(step)
                 yield Step(METHOD, step.lower)
-        gain = solution.bracket.lower - self._lower.bracket.lower
-        self._lower = solution if gain > 0 else self._lower
-        return solution.bracket.exact and not 0 <= gain < _WORTHWHILE * min(self._upper - solution.bracket.lower, 1)
+        if solution.bracket.lower > self._lower.bracket.lower:
+            self._lower = solution
+        return solution.bracket.exact
 
-    def _bound_above(self, seconds: float) -> Generator[Step, None, Floats]:
-        """Returns the merged labels' probabilities under the bound."""
+    def _bound_above(self, seconds: float) -> Generator[Step, None, tuple[Floats, Floats]]:
+        """Returns the bound's belief in each variable's merged label, and in each label of the whole graph."""
         graph, places, margin = self._merging.merged()
         merged, solution = condition(graph, memory=self._task.allowance.memory), Solution()
-        wants: Wants = "beliefs"
-        task = replace(self._task, graph=merged.graph, wants=wants, start=None)
+        task = replace(self._task, graph=merged.graph, wants="beliefs", start=None)
         for solver, share in ((_exactly, 0.3), (lambda task: Search(task).grow(), 1.0)):
             with suppress(BudgetTooSmall):
                 for step in lifted(within(share * seconds, solver, task), merged):
@@ -114,8 +119,8 @@ class _Rounds:
                     yield Step(METHOD, upper=step.upper + margin)
             if solution.bracket.exact:
                 break
-        beliefs = np.zeros(len(graph.unary)) if solution.beliefs is None else solution.beliefs().variables
-        return np.where(places >= 0, beliefs[places], 0.0)
+        beliefs = graph.unary_beliefs() if solution.beliefs is None else solution.beliefs().variables
+        return np.where(places >= 0, beliefs[places], 0.0), self._merging.spread(beliefs, places)
 
     def _estimate(self) -> Step:
         """The dropped labels have at most 1 − exp(−width) of the probability, so no belief is off by more."""
