@@ -55,7 +55,7 @@ def likelihood(model, frame):
     return batch.to_arrays()["log_evidence"]["estimate"].mean()
 
 
-def em(data, names, rows=5000):
+def em(data, names, rows=5000, steps=1000):
     print(f"EM, {rows:,} rows with a fifth of the cells missing. Seconds, and mean log-likelihoods.")
     for name in names or ("alarm", "hepar2"):
         model, network = both(data, name)
@@ -65,6 +65,7 @@ def em(data, names, rows=5000):
         learner = pyagrum.BNLearner(frame.fillna("?"), network, ["?"])
         learner.setNumberOfThreads(1)  # more are slower
         learner.useEM(1e-4)
+        learner.EMsetMaxIter(steps)
         learner.useSmoothingPrior(1e-6)  # it refuses parents that were never seen
         theirs, learned = timed(lambda: learner.learnParameters(network.dag()))
         print(
@@ -178,11 +179,12 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--networks", nargs="+")
-    parser.add_argument("--rows", type=int, help="for em, where pyAgrum takes about half an hour over the 5,000")
+    parser.add_argument("--rows", type=int, default=5000, help="for em, where pyAgrum takes minutes a step")
+    parser.add_argument("--steps", type=int, default=1000, help="the most for pyAgrum's em")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FutureWarning)
     for part in arguments.parts:
-        parts[part](arguments.data, arguments.networks, *[arguments.rows] * bool(arguments.rows))
+        parts[part](arguments.data, arguments.networks, *[arguments.rows, arguments.steps] * (part == "em"))
 
 
 if __name__ == "__main__":

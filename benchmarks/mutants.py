@@ -136,7 +136,12 @@ MUTANTS = [
     ),
     Mutant("operations/outputs/log_evidence", "0) * weights.min()", "0) * weights.max()", "brackets"),
     Mutant("operations/outputs/entropy", "upper - beta * log_z.lower", "upper - beta * log_z.upper", "is_loose"),
-    Mutant("operations/fit", ", means) - log_z_of", ", means * 0.999) - log_z_of", "fit"),
+    Mutant("learning/completions", "float(self._weights @ margins)", "-float(self._weights @ margins)", "gaps"),
+    Mutant(
+        "learning/grounding", "observed[self.observed > 0] * logs", "observed[self.observed > 0] * 0.999 * logs", "gaps"
+    ),
+    Mutant("operations/fitting/gaps", "product(logs, data.complete)", "product(logs, 0.999 * data.complete)", "gaps"),
+    Mutant("operations/fitting/complete", ", means) - log_z_of", ", means * 0.999) - log_z_of", "fit"),
     Mutant("duality/dual", "return bool((direction", "return True or bool((direction", "separates"),
 ]
 

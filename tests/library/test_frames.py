@@ -96,6 +96,7 @@ def test_a_state_that_pandas_may_have_dropped_is_told_of():
         (frame("smoker,age\nTRUE,3\n"), "no variable 'age'"),
         (frame("smoker\nTRUE\nmaybe\n"), r"data.rows\[1\], column 'smoker': there is no state 'maybe'"),
         (frame("<b>\n0\n"), "column '<b>': must be a state's name"),
+        (pandas.DataFrame({"smoker": [["TRUE"]]}), "must have one state in a cell"),
         (frame()[["smoker", "smoker"]], "cannot be read as a DataFrame"),
         ({"variables": ["smoker"], "states": [], "rows": [[0]]}, "data.states: must have a list"),
         ({"variables": ["smoker"], "states": [["TRUE"]], "rows": [[1]]}, r"data.rows\[0\]\[0\]"),

@@ -3,9 +3,14 @@ import pytest
 from hypothesis import given, settings
 
 import cumulant
+from cumulant.exact.circuit.cache import circuit_for
 from cumulant.formats.document import to_dict
 from cumulant.learning import completions
+from cumulant.model import slots
+from cumulant.model.graph import Graph
+from cumulant.solving.driver import Driver
 from cumulant.solving.journal import LocalJournal
+from cumulant.solving.pausing import finish
 from tests.enumeration import seeds
 from tests.families import random_family, spins
 from tests.networks import Enumerated, random_network
@@ -232,3 +237,19 @@ def test_a_job_goes_on_from_its_saved_parameters(monkeypatch):
     first, second = (cumulant.fit(listed.model, **fields) for _ in range(2))
     assert second.diagnostics.runs[0].iterations <= 3 < first.diagnostics.runs[0].iterations
     assert second.theta == pytest.approx(first.theta, abs=1e-3)
+
+
+@pytest.mark.parametrize("stay", [1.0, 1e-306], ids=["zeros", "underflow"])
+def test_long_rows_are_summed_exactly_whatever_the_weights(stay):
+    count, driver = 1500, Driver(cumulant.Budget(100))
+    with np.errstate(divide="ignore"):
+        tables = [np.log([[0.5, 0.5], [0.5, 0.5]])] * (count - 2) + [np.log([[stay, 1 - stay], [1 - stay, stay]])]
+    graph = Graph.from_factors([2] * count, [([v, v + 1], own) for v, own in enumerate(tables)])
+    rows = np.zeros((2, count), np.int32)
+    rows[1, 5] = -1
+    sums = completions._Compiled(
+        graph, circuit_for(slots.graph_with(graph, np.zeros(slots.count(graph))), driver, 1e9), rows, np.ones(2), driver
+    )
+    total = finish(sums.evaluate(slots.logs(graph)))
+    assert total.value == pytest.approx((2 * count - 5) * np.log(0.5) + 2 * np.log(stay), abs=1e-8)
+    assert total.beliefs[10:12] == pytest.approx([1.5, 0.5])

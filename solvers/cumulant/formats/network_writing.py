@@ -48,8 +48,8 @@ def bif(model: Model) -> bytes:
     for node in network.tables:
         lines.append(f"probability ( {node.name}{' | ' * bool(node.parents)}{', '.join(network.parents(node))} ) {{")
         conditions = itertools.product(*(network.nodes[parent].states for parent in node.parents))
-        for states, row in zip(conditions, node.rows, strict=True):
-            lines.append(f"  {'(' + ', '.join(states) + ')' if states else 'table'} {row.replace(' ', ', ')};")
+        for given, row in zip(conditions, node.rows, strict=True):
+            lines.append(f"  {'(' + ', '.join(given) + ')' if given else 'table'} {row.replace(' ', ', ')};")
         lines.append("}")
     return _text(lines)
 

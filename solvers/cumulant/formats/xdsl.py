@@ -64,7 +64,7 @@ def read(data: bytes) -> Model:
             continue
         else:
             table = network.numbers(node, text(only(network, node, "PROBABILITIES")), math.prod(shape), name)
-        network.add_table(np.flip(table.reshape(shape), [k for k, parent in enumerate(parents) if parent in flipped]))
+        network.add_table(np.flip(table.reshape(shape), tuple(np.flatnonzero([v in flipped for v in parents]))))
     model = renaming.restored(network.model(), data)
     if writer is None or model.graph.arity.max() < 3:
         return model

@@ -12,7 +12,7 @@ from cumulant.numerics.kernels import Floats, IntRows, Ints, Longs, Out, kernel,
 class Data(NamedTuple):
     """Complete rows are known by their counts alone. The others are kept, with -1 for each gap."""
 
-    count: int
+    rows: int
     complete: Floats  # by slot
     partial: IntRows
     places: Longs  # of the partial rows among all

@@ -108,7 +108,7 @@ class Search:
             yield self._parameters.maximised(random.gamma(2.0, size=len(self.counts)))
 
     def _step(self, values: Floats) -> Work[_Peak]:
-        parameters, alpha, rows = self._parameters, self._pseudo_count, self._data.count
+        parameters, alpha, rows = self._parameters, self._pseudo_count, self._data.rows
         total = yield from self.total(values)
         height = (total.value + alpha * float(np.log(values).sum())) / rows
         counts = parameters.expected(values, total.beliefs)
@@ -156,9 +156,9 @@ class Search:
 def _barren(parameters: Parameters, data: Data) -> Bools:
     """The factors whose variable is never observed, and has no descendant that is."""
     graph = parameters.graph
-    if len(data.partial) < data.count:
+    if len(data.partial) < data.rows:
         return np.zeros(graph.factor_count, np.bool_)
-    matters, children = (data.partial >= 0).any(axis=0), networks.children(graph)
+    matters, children = data.partial.max(axis=0) >= 0, networks.children(graph)
     for factor in networks.parents_first(graph)[::-1].tolist() if not matters.all() else ():
         matters[graph.scope(factor)] |= matters[children[factor]]
     return ~matters[children]

@@ -60,7 +60,8 @@ def ground(graph: Graph, rows: IntRows) -> Pausing[Ground]:
     states = graph.states[variables]
     state_start = ragged.starts(states)
     observed = np.bincount((graph.state_start[:-1] + rows)[~is_gap], minlength=total).astype(np.float64)
-    targets, origins = [np.arange(state_start[-1], dtype=np.int32)], [ragged.positions(graph.state_start, variables)]
+    targets = [np.arange(state_start[-1], dtype=np.int32)]
+    origins = [ragged.positions(graph.state_start, variables).astype(np.int32)]
     scopes: list[IntRows] = []
     entries: list[Ints] = []
     for shape, factors, own_scopes in graph.shape_groups():

@@ -28,6 +28,7 @@ from cumulant.solving.steps import Allowance, Step, Steps
 METHOD = "marginal_likelihood"
 # In log-weights:
 _NUDGE, _SPREAD = 0.03, 0.5  # the noise that parts hidden units which start alike, and that of a fresh start
+_LARGEST_START = 20.0  # past this the likelihood is too flat to climb from
 _REACH = 2.0  # the most that one step changes one
 _RATE = 0.05  # of Adam's first steps: larger ones learn sooner, and outrun the chains
 _MOMENTUM, _SQUARE_MOMENTUM = 0.7, 0.99
@@ -52,7 +53,8 @@ class Search:
         columns = self.matrix.T.tocsr()
         largest = ragged.reduce_rows(np.maximum, np.abs(columns.data), columns.indptr)
         self._squares, self._unit = columns.power(2), 1 / np.where(largest > 1e-100, largest, 1)
-        self._given = np.nan_to_num(statistics.parameters(model), neginf=0.0)
+        given, most = np.nan_to_num(statistics.parameters(model), neginf=0.0), _LARGEST_START * self._unit
+        self._given = np.clip(given, -most, most)
         self.theta = np.zeros(len(self._given))
         self.clamped: Completions | None = None
         self._free: Completions | None = None
@@ -93,8 +95,8 @@ class Search:
         data, weighted = self._data, self.matrix @ theta
         clamped = yield from self.clamped.evaluate(self.support + weighted)
         free = yield from self._free.evaluate(self.support + weighted)
-        shares = (clamped.beliefs + data.complete) / data.count
-        value = free.value - (clamped.value + float(data.complete @ weighted)) / data.count
+        shares = (clamped.beliefs + data.complete) / data.rows
+        value = free.value - (clamped.value + float(data.complete @ weighted)) / data.rows
         value += self._l2 / 2 * float(theta @ theta)
         gradient = (free.beliefs - shares) @ self.matrix + self._l2 * theta
         curvature = self._squares @ (free.beliefs + shares) / 2 + self._l2 + _FLATTEST / self._unit**2
@@ -103,7 +105,7 @@ class Search:
             self._height, self.theta = -value, theta
             self._saved.update(theta)
         yield Step(METHOD, estimate=self._height if self.is_exact else None, iterations=self._iterations)
-        return Point(theta, value, free.margin + clamped.margin / data.count, gradient, curvature)
+        return Point(theta, value, free.margin + clamped.margin / data.rows, gradient, curvature)
 
     def _climb(self, start: Floats, tolerance: float, steps: int) -> Work[_Peak]:
         last = self._iterations + steps

@@ -77,7 +77,7 @@ class NoisyParameters(Parameters):
                 is_free, self._firsts[k] - self._plain_count + width * (is_free.cumsum() - 1), _NEUTRAL
             )
             leak, *effects = np.split(first_of_row, np.cumsum([1, *source.states[parents]]))[:-1]
-            groups, below = _groups([states[parent] for parent in parents], width), []
+            groups, below = _groups([states[parent] for parent in parents], width), list[int]()
             for group in groups:
                 is_last = group is groups[-1]
                 scope = [*below, *(parents[i] for i in group), child if is_last else len(states)]

@@ -49,7 +49,7 @@ class Saved:
 
 
 def hidden(data: Data) -> Bools:
-    return (data.partial < 0).sum(axis=0) > (1 - _RARELY) * data.count
+    return (data.partial < 0).sum(axis=0) > (1 - _RARELY) * data.rows
 
 
 def highest(climb: Climb[P], first: Floats, others: Iterable[Floats], allowance: Allowance) -> Work[P]:

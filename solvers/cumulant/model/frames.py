@@ -22,7 +22,14 @@ def library_of(frame: Any) -> str:
 def as_table(frame: Any, path: str = "data") -> dict[str, Any]:
     """`states` has each column's distinct values, and `rows` each cell's position among those, or -1 if it is empty."""
     columns = list(_wrapped(frame, path).iter_columns())
-    coded = [_coded(column) for column in columns]
+    coded = []
+    for column in columns:
+        try:
+            coded.append(_coded(column))
+        except TypeError as error:
+            raise InvalidRequest(
+                f"{path}: the column {column.name!r} must have one state in a cell: {error}."
+            ) from None
     rows = np.empty((len(columns), len(frame)), np.min_scalar_type(-max([1, *(len(values) for values, _ in coded)])))
     for row, (_, codes) in zip(rows, coded, strict=True):
         row[:] = codes

@@ -105,7 +105,9 @@ def described_row(model: Model, factor: int, row: int) -> str:
     """Such as 'grass' given rain = no, sprinkler = on."""
     names, (*parents, child) = model.names, model.graph.scope(factor).tolist()
     states = np.unravel_index(row, model.graph.states[parents]) if parents else ()
-    given = ", ".join(f"{names.variable(v)} = {names.states_of(v)[s]}" for v, s in zip(parents, states, strict=True))
+    given = ", ".join(
+        f"{names.variable(v)} = {names.states_of(v)[s]}" for v, s in zip(parents, map(int, states), strict=True)
+    )
     return shown(names.variable(child)) + f" given {given}" * bool(parents)
 
 

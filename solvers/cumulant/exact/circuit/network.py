@@ -32,10 +32,11 @@ def conditionals(circuit: Circuit, unary: Floats, entries: Floats) -> tuple[floa
 
 @kernel
 def _eliminate(circuit: Circuit, log_terms: Floats, log_messages: Out[Floats], values: Out[Floats]) -> None:
+    """Only an impossible entry gets the probability 0. On the way it is marked by -1."""
     link = term = 0
     for node in range(len(circuit.links.width)):
         for slot in slots_of(circuit, circuit.variables + node):
-            peak, total = -1e300, 0.0  # finite, so that an impossible slot's entries become 0
+            peak, total = -np.inf, 0.0
             for entry in entries_of(circuit, slot):
                 value = 0.0
                 for _ in range(circuit.terms.width[node]):
@@ -44,10 +45,10 @@ def _eliminate(circuit: Circuit, log_terms: Floats, log_messages: Out[Floats], v
                     value, link = value + log_messages[circuit.links.places[link]], link + 1
                 values[entry], peak = value, max(peak, value)
             for entry in entries_of(circuit, slot):
-                values[entry] = math.exp(values[entry] - peak)
-                total += values[entry]
+                values[entry] = math.exp(values[entry] - peak) if values[entry] > -np.inf else -1.0
+                total += max(values[entry], 0.0)
             for entry in entries_of(circuit, slot):
-                values[entry] /= max(total, 1.0)
+                values[entry] = max(values[entry] / total, passes.LEAST) if values[entry] >= 0 else 0.0
             log_messages[slot] = peak + math.log(total)
 
 
@@ -62,15 +63,12 @@ def _spread_up(circuit: Circuit, values: Out[Longs]) -> None:
 
 
 class Network:
-    """An entry that the graph makes impossible, and `circuit` still has, counts as one that underflows."""
-
     def __init__(self, circuit: Circuit, graph: Graph) -> None:
         self.circuit, self._magnitude = circuit, graph.magnitude
         log_z, values = conditionals(circuit, graph.unary, graph.entries())
         self.log_z = graph.constant + log_z
-        np.maximum(values, passes.LEAST, out=values)
         node_start = circuit.entry_start[circuit.slot_start[circuit.variables : -1]]
-        self._constants = Constants(values, np.minimum.reduceat(values, node_start))
+        self._constants = Constants(values, np.minimum.reduceat(np.where(values > 0, values, 1.0), node_start))
         self._everything = np.ones(len(circuit.slot_start) - 1, np.bool_)
 
     def needed_for(self, variables: NDArray | None) -> Bools:

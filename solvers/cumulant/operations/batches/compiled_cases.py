@@ -91,7 +91,7 @@ class CompiledCases:
             chances = np.exp(answers.log_z.reshape(-1, count) - log_z[:, None])
             marginals = np.nan_to_num(answers.marginals[:, asked.states]).reshape(len(evidence), count, -1)
             values = mutual_information(chances / chances.sum(axis=1)[:, None], marginals, ragged.starts(asked.counts))
-        return np.where(np.isnan(chances).any(axis=1)[:, None], np.nan, values)
+        return np.where(np.isnan(chances).any(axis=1, keepdims=True), np.nan, values)
 
     def fields(self, row: Floats) -> dict[str, Any]:
         """A result's fields, but for its diagnostics."""

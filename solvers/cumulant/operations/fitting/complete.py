@@ -36,7 +36,7 @@ _TOO_WIDE = (
 def fit_complete(model: Model, data: Data, some_rows: LongRows, l2: float, driver: Driver) -> FitResult:
     """`some_rows` has the slots of some evenly spaced rows."""
     family = family_of(model, driver)
-    shares, columns = data.complete / data.count, statistics.matrix(model).T.tocsr()
+    shares, columns = data.complete / data.rows, statistics.matrix(model).T.tocsr()
     means = ragged.reduce_rows(np.add, columns.data * shares[columns.indices], columns.indptr)
     unseen = None if l2 else _unseen_slot(model, columns, shares, some_rows)
     search = Search(family, means, l2, "unknown" if unseen is None else "boundary")
@@ -49,7 +49,7 @@ def fit_complete(model: Model, data: Data, some_rows: LongRows, l2: float, drive
 
     if search.realizable == "boundary":
         witness = "" if unseen is None else f" (no row has {slots.described(model, unseen)})"
-        driver.warn(_BOUNDARY.format(witness) + l2_advice(data.count))
+        driver.warn(_BOUNDARY.format(witness) + l2_advice(data.rows))
         return FitResult("boundary", best, None, None, driver.diagnostics(["log_likelihood"] * best.exact))
     if not best.exact:
         driver.warn(NOT_CONVERGED if search.tractable else _TOO_WIDE)

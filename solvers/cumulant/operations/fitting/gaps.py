@@ -1,6 +1,7 @@
 """The fits that sum over what the rows leave unobserved: any of a network, and those of other kinds with gaps."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -33,8 +34,9 @@ from cumulant.solving.lbfgs import Work
 from cumulant.solving.steps import Allowance, Step, Steps
 
 _SEARCH_SHARE, _SAMPLING_SHARE = 0.9, 0.7  # of the time: the rest brackets the likelihood, by a sum or by bounds
+_LAST_SUMS = 2  # iterations' time that is kept back for it too
 _BYTES_PER_SLOT = 400  # with the optimiser's history
-_HUGE = 12.0  # a log-weight that finite data rarely supports
+_HUGE = 8.0  # a log-weight that finite data rarely supports
 _NAMED = 3  # in a warning
 _SAMPLED = "The sums are too wide to do exactly, so the parameters are estimates from Gibbs samples."
 _STEPS_ENDED = "The likelihood was still rising a little at the limit of steps."
@@ -55,7 +57,7 @@ def fit_network(model: Model, rows: Rows, pseudo_count: float, driver: Driver) -
     total = product(logs, data.complete) + _over_gaps(search.sums, data, logs, model, driver)
     # Each row of a table sums to 1 but for rounding, and so does Z.
     slack = parameters.roundings() * EPSILON
-    likelihood = intersection(_mean(total, data.count) + Bracket(-slack, slack, 0.0, exact=True), upper=0.0)
+    likelihood = intersection(_mean(total, data.rows) + Bracket(-slack, slack, 0.0, exact=True), upper=0.0)
     realizable = "unknown" if not search.is_counted else "interior" if search.counts.all() else "boundary"
     exact = ["theta", "model"] * search.is_counted + ["log_likelihood"] * likelihood.exact
     theta, fitted = parameters.fitted(values)
@@ -72,12 +74,12 @@ def fit_marginal(model: Model, data: Data, l2: float, path: str, driver: Driver)
     written = statistics.keeping_zeros(model, search.theta)
     fitted, weighted = statistics.with_parameters(model, written), search.matrix @ search.theta
     if not l2 and np.abs(weighted).max(initial=0) > _HUGE:
-        driver.warn(f"Some parameters are huge, and may have no finite best value. {l2_advice(data.count)}")
+        driver.warn(f"Some parameters are huge, and may have no finite best value. {l2_advice(data.rows)}")
     logs = search.support + weighted
     total = product(logs, data.complete) + _over_gaps(search.clamped, data, logs, model, driver, 0.5)
     # The log-weights are rounded, and so is a potential.
     slack = 64 * EPSILON * float((abs(search.matrix) @ (np.abs(search.theta) + (model.scale == "potential"))).sum())
-    likelihood = _mean(total, data.count) - log_z_of(fitted, driver) + Bracket(-slack, slack, 0.0, exact=True)
+    likelihood = _mean(total, data.rows) - log_z_of(fitted, driver) + Bracket(-slack, slack, 0.0, exact=True)
     diagnostics = driver.diagnostics(["log_likelihood"] * likelihood.exact)
     return FitResult(
         "unknown", intersection(likelihood, upper=0.0), statistics.on_scale(model, written), fitted, diagnostics
@@ -85,13 +87,19 @@ def fit_marginal(model: Model, data: Data, l2: float, path: str, driver: Driver)
 
 
 def _run(steps: Callable[[Allowance], Steps], is_exact: Callable[[], bool], driver: Driver) -> None:
-    whole, seconds = driver.allowance(), max(driver.seconds_left(), 0.0)
+    whole, seconds, ends = driver.allowance(), max(driver.seconds_left(), 0.0), deque[float](maxlen=2)
 
     def seconds_left() -> float:
-        return driver.seconds_left() - seconds * (1 - (_SEARCH_SHARE if is_exact() else _SAMPLING_SHARE))
+        kept = seconds * (1 - (_SEARCH_SHARE if is_exact() else _SAMPLING_SHARE))
+        return driver.seconds_left() - max(kept, _LAST_SUMS * (ends[-1] - ends[0]) if ends else 0.0)
+
+    def timed(steps: Steps) -> Steps:
+        for step in steps:
+            ends.extend([driver.elapsed()] * bool(step.iterations))
+            yield step
 
     allowance = Allowance(whole.memory, whole.threads, seconds_left)
-    driver.stop = driver.solve(steps(allowance), allowance, headline=False).stop
+    driver.stop = driver.solve(timed(steps(allowance)), allowance, headline=False).stop
     if not is_exact():
         driver.warn(_SAMPLED)
     elif driver.stop != "converged":

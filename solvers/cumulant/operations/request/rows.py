@@ -62,8 +62,8 @@ class Table:
         places = (cells + self._first)[:, self._columns]
         cells = self._lookup[places]
         for row in np.flatnonzero((cells == _NO_STATE).any(axis=1)).tolist() if self._errors else ():
-            error = self._errors[places[row, cells[row].argmin()]]
-            faults[chosen[row]], cells[row] = InvalidRequest(f"data.rows[{chosen[row]}], column {error}"), -1
+            cause = self._errors[places[row, cells[row].argmin()]]
+            faults[chosen[row]], cells[row] = InvalidRequest(f"data.rows[{chosen[row]}], column {cause}"), -1
         return cells
 
     def _checked(self, given: Any, path: str, shape: tuple[int, ...]) -> IntRows:
@@ -165,6 +165,8 @@ class Rows:
 
 
 def _position(names: Names, variable: int, value: Any, place: str) -> int:
+    if isinstance(value, str) and value not in names.states_of(variable):
+        value = value.strip()  # as after a CSV's commas
     if value is None or (isinstance(value, str) and not value) or (isinstance(value, float) and math.isnan(value)):
         return -1
     if isinstance(value, int | np.integer) and str(value) in (labels := names.states_of(variable)):
