@@ -24,7 +24,7 @@ from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance, Task
 
 PROPAGATION_SWEEPS, MINI_BUCKET_PASSES = 30, 6  # more make a better guide, and leave less time to follow it
-_LEAST_CAVITY = -6.0  # BP can be sure and wrong. Lower follows rare evidence better, and hides more of what it misses.
+_LEAST_CAVITY = -8.0  # BP can be sure and wrong. Lower follows rare evidence better, and hides more of what it misses.
 _ENTRIES_A_STEP = 500_000
 
 

@@ -145,7 +145,8 @@ class SpinMoves(Moves):
             yield
             self._spins = _in_pairs(self._spins)
             products = costs.PAIRED_COUPLING * len(self._spins.couplings)
-        self.seconds, self.score_seconds = products + costs.SPIN_FLIP * size, products + costs.SPIN_FLIP * size / 4
+        self.seconds = products + costs.SPIN_FLIP * size + costs.SWEPT_PARTICLE
+        self.score_seconds = products + costs.SPIN_FLIP * size / 4
         self._take_base()
 
     def _take_base(self) -> None:
@@ -185,7 +186,7 @@ class TableMoves(Moves):
         everyone = np.arange(graph.variable_count, dtype=np.int32)
         self._model = yield from terms.by_last_variable((yield from terms.rotations(graph)), everyone)
         self._terms, self._room = terms.all_terms(graph), terms.rooms_for(self._model)
-        self.seconds, self.constant = terms.pass_seconds(self._model), graph.constant
+        self.seconds, self.constant = terms.pass_seconds(self._model) + costs.SWEPT_PARTICLE, graph.constant
         self.score_seconds = costs.DRAWN_ROW * len(self._terms.offset) + costs.DRAWN_PARENT * len(self._terms.scopes)
         self._take_base()
 

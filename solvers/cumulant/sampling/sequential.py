@@ -33,7 +33,7 @@ class Sequential:
         self._sampled = self._drawn = 0  # the particles in those sums, and in all
         self._measured: list[tuple[int, int, Floats]] = []
         self.name, self._guide, self._constant, self._room = name, guide, constant, terms.rooms_for(guide)
-        self._seconds = terms.pass_seconds(guide) + costs.COPIED_STATE * len(guide.order)
+        self._seconds = terms.pass_seconds(guide) + costs.COPIED_STATE * len(guide.order) + costs.SETTLED_PARTICLE
         self.least_work = WIDTH * self._seconds
         size = len(guide.order)
         step_of_slot = np.repeat(np.arange(size), np.diff(guide.terms.scope_start[guide.term_start]))

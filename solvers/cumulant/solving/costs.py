@@ -27,6 +27,7 @@ DRAWN_ROW, DRAWN_PARENT = 6e-10, 8e-11  # eight states of a table, and each vari
 COUNTED_TERM = 5e-10  # a table at which a particle's entry is counted
 PROPAGATED_ENTRY = 2e-9  # an entry in one sweep of belief propagation
 COPIED_STATE, WEIGHED_PARTICLE = 3e-9, 1.5e-8  # in resampling
+SWEPT_PARTICLE, SETTLED_PARTICLE = 8e-9, 1.5e-7  # its bookkeeping, in each sweep and at the end of a run
 SAMPLING_STAGE = 8e-5  # the calls around one stage of a Monte Carlo run
 PYTHON_ITEM = 4e-6  # an item that needs Python objects of its own, such as a clause or a named factor
 SET_UP_SLOT = 1.5e-7  # a state or a place in a scope, before a solver's first step
