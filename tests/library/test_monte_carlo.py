@@ -58,7 +58,7 @@ def test_each_path_gives_z_and_the_distribution(kind, seed):
     assert population.log_z == pytest.approx(float(truth.log_z), abs=noise) and noise < 0.5
     rows = particles.as_rows(population.x, np.int32)
     frequencies = np.bincount(np.ravel_multi_index(rows.T, graph.states), minlength=len(truth.p)) / len(rows)
-    assert (np.abs(frequencies - truth.p) <= 2 * noise * np.sqrt(truth.p) + 3 * (truth.p > 0) / len(rows)).all()
+    assert np.abs(np.cumsum(frequencies - truth.p)).max() <= noise and not frequencies[truth.p == 0].any()
 
 
 @settings(max_examples=40)

@@ -27,6 +27,7 @@ from cumulant.methods.quadrature import solver as quadrature
 from cumulant.methods.semidefinite import solver as semidefinite
 from cumulant.methods.trw import solver as trw
 from cumulant.numerics.kernels import Floats
+from cumulant.sampling import solver as monte_carlo
 from cumulant.solving.steps import Steps, Task
 from cumulant.structure.spin_form import is_dense
 
@@ -34,6 +35,8 @@ _DENSE_DEGREE = 16  # below it a directed q keeps most couplings
 _MANY_STATES = 7  # from which a table over three variables may be out of reach, and trees are much quicker
 _LONG_WAIT = 0.1  # seconds without a lower bound
 _ESTIMATE_SECONDS = 5.0  # after which messages seldom still settle
+_FEWEST_SWEEPS, _AMPLE_SWEEPS = 300, 1500  # in the time: to sample at all, and for messages to matter little
+_MESSAGES, _MESSAGES_BEFORE_SAMPLING = 0.3, 0.025  # the share of the time for each kind
 _RESTARTS = 8
 
 
@@ -82,7 +85,12 @@ def _share_for_trees(task: Task) -> float:
 
 
 def _share_for_messages(task: Task) -> float:
-    return min(0.3, _ESTIMATE_SECONDS / max(task.allowance.seconds_left(), _ESTIMATE_SECONDS))
+    share = _MESSAGES_BEFORE_SAMPLING if monte_carlo.sweeps_in_reach(task) > _AMPLE_SWEEPS else _MESSAGES
+    return min(share, _ESTIMATE_SECONDS / max(task.allowance.seconds_left(), _ESTIMATE_SECONDS))
+
+
+def _can_sample(task: Task) -> bool:
+    return monte_carlo.sweeps_in_reach(task) > _FEWEST_SWEEPS
 
 
 # These come before any lane, and see the graph as it was posted: simplifying would hide its form.
@@ -118,4 +126,5 @@ SPECIALISTS = (
     Specialist("bethe", "estimate", bethe.solve, share=_share_for_messages, certificate=None),
     Specialist("boundary", "estimate", boundary.solve, boundary.applies, 0.4),
     Specialist("kikuchi", "estimate", kikuchi.solve, share=_share_for_messages, certificate=None),
+    Specialist("monte_carlo", "estimate", monte_carlo.solve, _can_sample, certificate=None),
 )
