@@ -54,7 +54,8 @@ class SharedWork:
             for _ in take_parts(self._journal, self._offer.key, worker, sizes):
                 self.collect_if_due()
                 yield
-            self.wait()
+            if self.left:
+                self.wait()
             yield
 
     def wait(self) -> None:
