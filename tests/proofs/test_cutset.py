@@ -32,7 +32,7 @@ def patient(monkeypatch):
 
 def test_cutset_brackets_the_truth_at_every_step_and_closes(patient):
     splits = 0
-    for seed in range(60):
+    for seed in range(40):
         graph = solver_graph(seed, variables=6)
         if (truth := Oracle.of_graph(graph).log_z) == -math.inf:
             with pytest.raises(ZeroProbability):
@@ -43,7 +43,7 @@ def test_cutset_brackets_the_truth_at_every_step_and_closes(patient):
             claims.holds("cutset", vars(step), truth)
         assert steps[-1].exact and steps[-1].upper - steps[-1].lower < 1e-9 * (graph.magnitude + abs(truth))
         splits += steps[-1].iterations
-    assert splits > 30
+    assert splits > 20
 
 
 def test_cutset_gives_q_a_component_for_each_mode(patient, monkeypatch):

@@ -16,7 +16,7 @@ from cumulant.structure.locality import is_scattered, localise
 
 _PATIENCE_SECONDS, _PATIENCE_PER_ENTRY = 0.03, 1e-7  # how long the first bracket waits for an exact answer
 _SEARCH_SHARE = 0.4  # the most for finding a contraction: more makes more models exact, and the rest wider
-_COUNTING_SHARE = 0.8  # for a search that is making progress: if it fails, the upper bound has only the rest
+_COUNTING_SHARE = 0.9  # for a search that is making progress: if it fails, the upper bound has only the rest
 _OPENING_SHARE = 0.1  # of a long exact run's time, so that a cancel or a loose gap does not wait for it
 _SHRINKING_SHARE = 0.25  # for summing the narrow components, which then need no bounds
 _LONG_RUN = 10  # times the patience, from which an exact run opens with a bracket

@@ -81,10 +81,8 @@ def eliminate(graph: Graph, first: Ints, rule: Rule, memory: float) -> Generator
     links = np.zeros((count, 4), np.int32)
     links[:, _HEAD] = links[:, _PLACE] = -1
     links[first, _PLACE] = _GONE
-    bits, variables = (
-        np.log2(graph.states),
-        _Variables(np.zeros((count, 4)), links, *np.empty((3, count), np.int32), order),
-    )
+    heap, members, stale = np.empty((3, count), np.int32)
+    bits, variables = np.log2(graph.states), _Variables(np.zeros((count, 4)), links, heap, members, stale, order)
     progress = np.array([0, 0, 0, len(first), 0])
     arcs, status = np.empty((0, 2), np.int32), _FULL
     while status in (_PAUSED, _FULL):

@@ -10,7 +10,7 @@ from cumulant.numerics import ragged
 from cumulant.numerics.bits import count_bits
 from cumulant.numerics.kernels import Bytes, Floats, Ints, Longs, i64, inner, u
 from cumulant.structure.sat.clauses import FALSE, Formula
-from cumulant.structure.sat.trail import ASSIGNED, FAILS, HOLDS, LEVEL, OPEN, WORK, Trail
+from cumulant.structure.sat.trail import ASSIGNED, FAILS, HOLDS, LEVEL, OPEN, WORK, Trail, decide, propagate
 
 
 class Weighted(NamedTuple):
@@ -62,8 +62,10 @@ def weigh(graph: Graph, formula: Formula, priority: Floats) -> tuple[Weighted, f
 
 def make_marks(weighted: Weighted) -> Marks:
     count, clauses = len(weighted.priority), len(weighted.penalties)
-    longs = (np.zeros(size, np.int64) for size in (1, clauses, count // 64 + 1, count // 64 + 1))
-    return Marks(*longs, *(np.zeros(size, np.int32) for size in (count, clauses, count)))
+    open_bits, unseen = np.zeros((2, count // 64 + 1), np.int64)
+    queue, frequency = np.zeros((2, count), np.int32)
+    latest, marks = np.zeros(1, np.int64), np.zeros(clauses, np.int64)
+    return Marks(latest, marks, open_bits, unseen, queue, np.zeros(clauses, np.int32), frequency)
 
 
 @inner
@@ -134,23 +136,30 @@ def explore(weighted: Weighted, marks: Marks, trail: Trail, seed: int, begin: in
 
 
 @inner
-def patch(weighted: Weighted, trail: Trail, model: Bytes) -> bool:
-    """Give the model the literals of the latest level, if it is then still a model. They must have been propagated."""
+def repair(weighted: Weighted, trail: Trail, model: Bytes) -> bool:
+    """Give the model the literals of the latest level, and decide more to mend each clause that this breaks.
+
+    That is usually far less than a whole new model. At a conflict it returns False, and the model is as it was.
+    """
     value, first = trail.value, trail.level_start[trail.counts[LEVEL]]
-    for position in range(first, trail.counts[ASSIGNED]):
-        proposition = trail.literals[position] >> 1
-        if model[proposition] == trail.literals[position] & 1:
+    position = i64(first)
+    while position < trail.counts[ASSIGNED]:
+        proposition, sign = trail.literals[position] >> 1, trail.literals[position] & 1
+        position += 1
+        if model[proposition] == sign:
             continue
         for use in range(weighted.uses_start[proposition], weighted.uses_start[proposition + 1]):
-            clause = weighted.uses[u(use)]
+            clause, spare = weighted.uses[u(use)], 0
             holds = weighted.penalties[clause] > -np.inf
             for slot in range(weighted.start[clause], weighted.start[clause + 1]):
                 literal = weighted.literals[u(slot)]
-                holds |= (value[u(literal)] == HOLDS) | (
-                    (value[u(literal)] == OPEN) & (model[u(literal >> 1)] == literal & 1)
-                )
+                is_open = value[u(literal)] == OPEN
+                holds |= (value[u(literal)] == HOLDS) | (is_open & (model[u(literal >> 1)] == literal & 1))
+                spare = literal if is_open else spare
             if not holds:
-                return False
+                decide(trail, i64(spare))
+                if propagate(trail):
+                    return False
     for position in range(first, trail.counts[ASSIGNED]):
         model[trail.literals[position] >> 1] = trail.literals[position] & 1
     return True

@@ -4,7 +4,7 @@
 
 A learned clause follows from the whole formula, so it could prune a component wrongly if another had no solution, and
 the cache would keep the wrong sum. That cannot happen here: a branch is entered only with a `model` of the whole
-formula in hand. The first branch follows the model, and the second patches it or asks the SAT solver.
+formula in hand. The first branch follows the model, and the second repairs it or asks the SAT solver.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.exact.search.cache import NODE, UNKNOWN, VALUE, Cache, address, look_up
-from cumulant.exact.search.components import Marks, Weighted, explore, patch, penalty_of
+from cumulant.exact.search.components import Marks, Weighted, explore, penalty_of, repair
 from cumulant.numerics.kernels import Bytes, FloatRows, Floats, Ints, LongRows, Longs, i64, inner, kernel, u
 from cumulant.structure.sat.learning import PAUSED, SATISFIED, begin_call, satisfy
 from cumulant.structure.sat.trail import CALL, HOLDS, OPEN, WORK, Order, Trail, backtrack, decide, propagate
@@ -82,7 +82,9 @@ def count(
             backtrack(trail, order, depth - 1)
             decide(trail, frames[depth, LITERAL])
             conflict = propagate(trail)
-            if not conflict and not patch(weighted, trail, stack.model):
+            is_settled = conflict != 0 or repair(weighted, trail, stack.model)
+            backtrack(trail, order, depth)
+            if not is_settled:
                 continue
             _enter_second(stack, trace)
             if conflict:
