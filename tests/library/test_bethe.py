@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import cumulant
 from cumulant.errors import BudgetTooSmall
 from cumulant.methods.bethe import solver as bethe
 from cumulant.model.graph import Beliefs, Graph
@@ -166,3 +167,16 @@ def test_renumbering_changes_no_marginal(seed):
 def test_renumbering_brings_neighbours_together():
     ends = localise(shuffled(spin_glass(grid_edges(50, 50), 1))).graph.scopes.reshape(-1, 2)
     assert np.ptp(ends, axis=1).max() <= 200
+
+
+def test_a_large_shared_table_passes_by_matrix_products(monkeypatch):
+    rng, edges = np.random.default_rng(0), [[v, (v + 1) % 40] for v in range(40)]
+    model = cumulant.pairwise(
+        scale="log", unary=rng.normal(size=(40, 50)), edges=edges, pairwise=rng.normal(size=(50, 50))
+    )
+    question = {"method": {"name": "bethe", "tolerance": 1e-10}, "outputs": ["belief_arrays"]}
+    by_products = cumulant.infer(model, **question)
+    monkeypatch.setattr(tables, "_MATRIX_STATES", 1000)
+    by_loops = cumulant.infer(model, **question)
+    assert by_products.log_z.estimate == pytest.approx(by_loops.log_z.estimate, abs=1e-8)
+    assert np.allclose(by_products.belief_arrays, by_loops.belief_arrays, atol=1e-8)

@@ -1,6 +1,7 @@
 """What a method gains from a model's typed factors, before it runs on their lowering as on any other graph."""
 
-from collections.abc import Generator
+import math
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,14 @@ from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.decoding.solver import Question
 from cumulant.methods.diagnosis import solver as diagnosis
 from cumulant.methods.diagnosis.network import Network
-from cumulant.model.conditioning import Lowered
+from cumulant.model.conditioning import Lowered, condition
+from cumulant.numerics.kernels import Floats
 from cumulant.propagation import rules
 from cumulant.solving.pausing import as_steps
-from cumulant.solving.steps import Solver, Step, Steps, Task, within
+from cumulant.solving.steps import Solver, Step, Steps, Task, lifted, within
+from cumulant.structure.recognition import Recognised
 
+_QUICK = 0.2  # seconds of a sum, under which no quicker way is looked for
 _PLANNING_SHARE = 0.05  # for seeing whether elimination fits where a trellis does not
 _PROPAGATION_SHARE = 0.05
 _BEAM_SHARE = 0.3
@@ -27,21 +31,56 @@ def solve(lowered: Lowered, method: str, general: Solver, task: Task) -> Steps:
     if method == "bethe" and rules.suits(lowered):
         yield from bethe.through_rules(lowered, task)
         return
-    if method not in ("auto", "exact") or task.graph.variable_count == lowered.visible.graph.variable_count == 0:
+    if method not in ("auto", "exact") or not task.graph.factor_count:
         yield from general(task)
         return
     network, code = Network.of(lowered), (yield from as_steps(Question.of(lowered)))
-    exactly = (
-        partial(diagnosis.exactly, network) if network else code.exactly if code else partial(matchings.solve, lowered)
-    )
-    if (yield from _last(exactly(task))).converged:
+    exactly = _trellis(lowered, network, code)
+    if (yield from _last(exactly(task, _QUICK))).converged:
         return
-    if method == "exact" or not (network or code) or (yield from prepare(task, _PLANNING_SHARE)).fits:
-        yield from general(task)
-    elif network:
+    is_special = network or code or matchings.may_apply(lowered)
+    prepared = (yield from prepare(task, _PLANNING_SHARE)) if is_special else None
+    rival = prepared.needs.seconds if prepared is not None and prepared.fits else math.inf
+    if is_special and rival > _QUICK and (yield from _last(exactly(task, rival))).converged:
+        return
+    if method == "auto" and network and rival == math.inf:
         yield from diagnosis.bounded(network, task)
-    elif code:
+    elif method == "auto" and code and rival == math.inf:
         yield from _decoding(lowered, code, general, task)
+    else:
+        yield from general(task)
+
+
+def before(general: Steps, task: Task, recognised: Recognised, evidence: Floats | None) -> Steps:
+    """The steps of a question about tables, unless their types give a quicker sum. Both are about the model's graph."""
+    with closing(general):
+        prepared = yield from prepare(task, _PLANNING_SHARE)
+        if (rival := prepared.needs.seconds if prepared.fits else math.inf) > _QUICK:
+            with suppress(BudgetTooSmall):
+                lowered = replace(
+                    condition(recognised.graph, evidence, memory=task.allowance.memory), slack=recognised.slack
+                )
+                assert isinstance(lowered, Lowered)
+                own = replace(task, graph=lowered.graph)
+                if (yield from _last(lifted(_summed(lowered, own, rival), lowered))).converged:
+                    return
+        yield from general
+
+
+def _summed(lowered: Lowered, task: Task, seconds: float) -> Steps:
+    """Exactly, if that takes less than `seconds`."""
+    exactly = _trellis(lowered, Network.of(lowered), (yield from as_steps(Question.of(lowered))))
+    if not (yield from _last(exactly(task, seconds))).converged and lowered.has_hidden:
+        prepared = yield from prepare(task, 2 * _PLANNING_SHARE)
+        if prepared.fits and prepared.needs.seconds < seconds:
+            yield from prepared.run()
+
+
+def _trellis(lowered: Lowered, network: Network | None, code: Question | None) -> Callable[[Task, float], Steps]:
+    """A solver that gives nothing unless it can sum the model within the budget, and within these seconds."""
+    if network:
+        return partial(diagnosis.exactly, network)
+    return code.exactly if code else partial(matchings.solve, lowered)
 
 
 def _decoding(lowered: Lowered, code: Question, general: Solver, task: Task) -> Steps:

@@ -86,6 +86,10 @@ class Lowered(Conditioned):
     visible: Visible
     is_random: Bools  # for each variable of `graph`: whether it is hidden and the visible ones do not fix it
 
+    @property
+    def has_hidden(self) -> bool:
+        return self.graph.variable_count > self.visible.graph.variable_count
+
     def maximised(self, variables: Ints) -> Bools:
         marked, count = super().maximised(variables), self.visible.graph.variable_count
         return ~self.is_random if marked[:count].all() else marked

@@ -40,10 +40,9 @@ class _Group(NamedTuple):
 
 def suits(lowered: Lowered) -> bool:
     graph = lowered.graph
-    has_hidden = graph.variable_count > lowered.visible.graph.variable_count
     tables = spreads(graph.tables, graph.table_start)[graph.table_of] * np.abs(graph.weights)
     unary = spreads(lowered.visible.graph.unary, lowered.visible.graph.state_start)
-    return has_hidden and max(tables.max(initial=0), unary.max(initial=0)) <= _WIDEST_SPREAD
+    return lowered.has_hidden and max(tables.max(initial=0), unary.max(initial=0)) <= _WIDEST_SPREAD
 
 
 class RuleEngine(TableEngine):

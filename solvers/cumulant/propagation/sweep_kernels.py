@@ -288,3 +288,17 @@ def sweep_tables(
     for lane in range(lanes):
         largest = _larger(work[worst, lane], largest)
     return largest
+
+
+@bare_kernel
+def exchange_row(batch: TableRows, row: int, beliefs: Out[Floats], work: Out[FloatRows], step: float) -> float:
+    """The two ends of `sweep_tables` for one row, around a matrix product. A `step` of 0 reads; any other writes."""
+    worst, largest = len(work) - _WORST, 0.0
+    _fill(work, worst, worst + 1, 0.0)
+    if not step:
+        _read_cavities(batch, row, beliefs, work)
+        return 0.0
+    _write_messages(batch, row, beliefs, work, step)
+    for lane in range(work.shape[1]):
+        largest = _larger(work[worst, lane], largest)
+    return largest

@@ -12,13 +12,14 @@ from cumulant.numerics import ragged
 from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs
 from cumulant.propagation.engine import Batch, Engine, log_sum_exp
 from cumulant.propagation.schedule import plan
-from cumulant.propagation.sweep_kernels import TableRows, sweep_tables
+from cumulant.propagation.sweep_kernels import SMALLEST, TableRows, exchange_row, sweep_tables
 from cumulant.solving.pausing import Pausing
 from cumulant.solving.steps import Allowance
 from cumulant.structure.bands import WIDEST_SPREAD, Bands, find_bands
 
 _WIDEST_BESIDE_ZEROS = 60.0  # zeros can leave only the unlikely terms of a sum
 _FEWEST_SHARING = 256  # factors with one table that get batches of their own: fewer would leave lanes empty
+_MATRIX_STATES = 48  # from which BLAS repays a call from Python for each row of factors
 _KEPT_SHARE = 0.7  # of the memory, up to which the tables' weights are kept rather than made for each sweep
 _RELATIVE_RESIDUAL = 1e-3  # a log-message below -1 / this is compared relatively, as it keeps fewer digits
 _WORK_NUMBERS = 2**16  # in the scratch space of one batch, to stay in the cache
@@ -149,6 +150,8 @@ class WeightBatch(LogBatch):
         log_sums = np.empty(self.factors.shape)
         weighted = _may_diverge(self.graph)
         batch = TableRows(self.first, self.sizes, self.rho, self.messages, tables, page_rows, self.reach, weighted)
+        if step and not page_rows and _is_matrix(self.shape):
+            return _sweep_by_products(batch, beliefs, work, step, backward), log_sums
         residual = sweep_tables(batch, beliefs, work, log_sums, step, backward)
         return residual, log_sums if step else log_sums + peaks
 
@@ -157,6 +160,22 @@ class WeightBatch(LogBatch):
 
     def log_normaliser(self, beliefs: Floats) -> float:
         return float((self.rho * self._run(beliefs, 0.0, False)[1]).sum())
+
+
+def _is_matrix(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and min(shape) >= _MATRIX_STATES
+
+
+def _sweep_by_products(batch: TableRows, beliefs: Floats, work: FloatRows, step: float, backward: bool) -> float:
+    """A row of factors that share a table T sends the messages T C₁ and Tᵀ C₀, for its cavities C."""
+    matrix, first, total, residual = batch.tables.reshape(batch.shape), batch.shape[0], batch.shape.sum(), 0.0
+    for row in range(len(batch.rho))[:: -1 if backward else 1]:
+        exchange_row(batch, row, beliefs, work, 0.0)
+        np.matmul(matrix, work[first:total], out=work[total : total + first])
+        np.matmul(matrix.T, work[:first], out=work[total + first : 2 * total])
+        work[total : 2 * total] += SMALLEST
+        residual = max(residual, exchange_row(batch, row, beliefs, work, step))
+    return residual
 
 
 def _work_rows(shape: tuple[int, ...]) -> int:
@@ -198,9 +217,10 @@ class TableEngine(Engine[LogBatch]):
             tags[part] = len(Form) * reach + forms[part]
             depth += spread.sum()
             np.add.at(uses, tables, np.int32(1))
-        often = np.flatnonzero((forms == Form.OWN) & (uses >= _FEWEST_SHARING)[graph.table_of])
+        fewest = np.where(np.diff(graph.table_start) >= _MATRIX_STATES**2, _FEWEST_SHARING // 16, _FEWEST_SHARING)
+        often = np.flatnonzero((forms == Form.OWN) & (uses >= fewest)[graph.table_of])
         _, alike = ragged.distinct_rows(scales[often].view(np.int64), np.arange(len(often) + 1), graph.table_of[often])
-        is_shared = np.bincount(alike) >= _FEWEST_SHARING
+        is_shared = np.bincount(alike, 1 / fewest[graph.table_of[often]]) >= 1
         shared, numbers = is_shared[alike], np.cumsum(is_shared)
         forms[often[shared]], tags[often[shared]] = Form.SHARED, len(Form) * numbers[alike[shared]] + Form.SHARED
         return forms, tags, -float(depth)
@@ -285,6 +305,8 @@ def _cost(shape: tuple[int, ...], form: Form, keeps: bool) -> tuple[float, int]:
     entries = math.prod(shape)
     if form == Form.LOGS:
         return 8.0 * len(shape) * entries, 4096
+    if form == Form.SHARED and _is_matrix(shape):
+        return 4.0 * sum(shape) + 0.1 * entries, 64
     lanes = min(max(_WORK_NUMBERS // _work_rows(shape), 1), 64 if form == Form.OWN else 128)
     per_entry = (
         0 if form == Form.BAND else 0.15 + 3 / lanes if form == Form.SHARED else 0.4 + 3 / lanes + 4 * (not keeps)

@@ -1,6 +1,7 @@
 """Recognise Potts and truncated-linear tables, through which a message passes in O(K) rather than O(K²)."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +49,17 @@ class Bands:
         return np.exp(-np.stack([rise, slope, slope * reach, drop + rise])), peak
 
 
+_known: WeakKeyDictionary[Graph, Bands] = WeakKeyDictionary()
+
+
 def find_bands(graph: Graph) -> Bands:
+    """Each graph is examined once, for all the solvers that ask."""
+    if graph not in _known:
+        _known[graph] = _examine(graph)
+    return _known[graph]
+
+
+def _examine(graph: Graph) -> Bands:
     count = len(graph.table_start) - 1
     bands = Bands(np.zeros(count, np.int32), np.zeros(count, np.int32), *np.zeros((4, count)))
     if graph.states.max(initial=0) < _FEWEST_STATES:

@@ -4,6 +4,7 @@ They come as `all_different` factors with no variable in common, or as bits that
 that allow at most one to be on.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -34,19 +35,21 @@ class _Matching(NamedTuple):
     beliefs: Callable[[Floats], Floats]  # from the edges' probabilities
 
 
-def solve(lowered: Lowered, task: Task) -> Steps:
+def may_apply(lowered: Lowered) -> bool:
+    typed = lowered.source.typed
+    is_alone = not lowered.visible.graph.factor_count and lowered.graph.factor_count > 0
+    return is_alone and typed is not None and any((typed.types == kind).all() for kind in _READERS)
+
+
+def solve(lowered: Lowered, task: Task, seconds: float = math.inf) -> Steps:
     """Nothing, unless the model is a matching that fits the budget."""
     typed, wants_beliefs = lowered.source.typed, task.wants != "log_z"
-    assert typed is not None
-    if lowered.visible.graph.factor_count or len(kinds := np.unique(typed.types)) > 1 or kinds[0] not in _READERS:
-        return
-    if not task.graph.factor_count or (matching := _READERS[kinds[0]](typed, lowered)) is None:
+    if typed is None or not may_apply(lowered) or (matching := _READERS[typed.types[0]](typed, lowered)) is None:
         return
     trellis, columns, rows, constant = min(
         (_oriented(matching, side) for side in (0, 1)), key=lambda o: o[0].seconds(False)
     )
-    allowance = task.allowance
-    if trellis.memory(wants_beliefs) > allowance.memory or trellis.seconds(wants_beliefs) > allowance.seconds_left():
+    if not trellis.fits(task.allowance, seconds, wants_beliefs):
         return
     total = yield from as_steps(trellis.sum(columns, rows, wants_beliefs), METHOD)
     value = constant + (total.lower + total.upper) / 2

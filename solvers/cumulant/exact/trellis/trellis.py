@@ -16,6 +16,7 @@ from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs
 from cumulant.numerics.rounding import EPSILON
 from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
+from cumulant.solving.steps import Allowance
 
 MOST_BITS = 26  # a step over more states would be too long between pauses
 _FLOOR = 1e-280  # more than an entry can lose to underflow in a step
@@ -85,6 +86,10 @@ class Trellis:
 
     def seconds(self, with_masses: bool) -> float:
         return float(self._work.sum()) * costs.TRELLIS_ENTRY * (4 if with_masses else 1)
+
+    def fits(self, allowance: Allowance, seconds: float, with_masses: bool) -> bool:
+        in_time = self.seconds(with_masses) <= min(seconds, allowance.seconds_left())
+        return in_time and self.memory(with_masses) <= allowance.memory
 
     def memory(self, with_masses: bool) -> float:
         if self.bits > MOST_BITS:

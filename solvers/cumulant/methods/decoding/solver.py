@@ -1,5 +1,6 @@
 """A single question to a code."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -40,11 +41,11 @@ class Question:
     def _undecided(self, found: Decoded) -> Floats:
         return found.beliefs[self._visible.counts > 1].ravel()
 
-    def exactly(self, task: Task) -> Steps:
+    def exactly(self, task: Task, seconds: float = math.inf) -> Steps:
         """Nothing, unless the trellis fits the budget."""
         decoder, wanted = self._decoder, np.full(len(self._logs), task.wants != "log_z")
-        memory, seconds = decoder.code.trellis.memory(wanted.any()), decoder.seconds(wanted)
-        fits = memory <= task.allowance.memory and seconds <= task.allowance.seconds_left()
+        fits = decoder.code.trellis.memory(bool(wanted.any())) <= task.allowance.memory
+        fits &= decoder.seconds(wanted) <= min(seconds, task.allowance.seconds_left())
         if fits and (found := (yield from as_steps(decoder.exactly(self._logs, wanted)))) is not None:
             beliefs = (lambda: Beliefs(self._undecided(found))) if wanted.any() else None
             yield replace(self._step("exact", found), exact=True, converged=True, beliefs=beliefs)

@@ -1,5 +1,6 @@
 """Exact diagnosis, by a trellis over which of the present effects have been caused so far."""
 
+import math
 from contextlib import closing
 from functools import partial
 
@@ -22,11 +23,11 @@ _TOO_MANY = (
 _SAMPLING_SHARE = 0.25  # of the time: it steadies the beliefs, and the rest narrows the bracket
 
 
-def exactly(network: Network, task: Task) -> Steps:
+def exactly(network: Network, task: Task, seconds: float = math.inf) -> Steps:
     """Nothing, unless the trellis fits the budget."""
     (edges, leaks), allowance, wants_beliefs = network.present, task.allowance, task.wants != "log_z"
     trellis = Trellis(OR, edges, len(leaks), narrow_order(edges, len(leaks), len(network.causes)))
-    if trellis.memory(wants_beliefs) > allowance.memory or trellis.seconds(wants_beliefs) > allowance.seconds_left():
+    if not trellis.fits(allowance, seconds, wants_beliefs):
         return
     total = yield from as_steps(trellis.sum(np.exp(network.logs), network.present.ends, wants_beliefs), METHOD)
     if not total.is_exact:

@@ -21,6 +21,7 @@ from cumulant.solving.checkpoints import checkpointed
 from cumulant.solving.driver import Driver, Solution
 from cumulant.solving.pausing import finish, while_patient
 from cumulant.solving.steps import Solver, Task, Wants, lifted
+from cumulant.structure.recognition import recognise
 
 _QUICK_SETUP = 0.02  # seconds: up to this, planning twice costs little
 
@@ -70,6 +71,10 @@ def solve_question(
         allowance = driver.allowance()
         task = replace(task, allowance=allowance)
     steps = lifted(_solver(method, conditioned)(task), conditioned)
+    if method.may_eliminate and wants != "factor_beliefs" and not certificate and (recognised := recognise(graph)):
+        from cumulant.auto import typed
+
+        steps = typed.before(steps, task, recognised._replace(slack=recognised.slack + slack), evidence)
     if headline and driver.checkpoints:
         steps = checkpointed(steps, driver.control.journal, driver.elapsed)
     solution = driver.solve(steps, allowance, headline=headline)

@@ -1,4 +1,4 @@
-"""Surface-code shots from stim, and PyMatching's predictions. `typed.py` runs this with the peers' Python."""
+"""The peers' side of `benchmarks.typed decoding`: surface-code shots from stim, and PyMatching's predictions."""
 
 import sys
 import time
