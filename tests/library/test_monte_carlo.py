@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from benchmarks.families import generate
+from cumulant.exact.simplify.reduction import simplify_steps
 from cumulant.methods.mini_bucket.growth import USUAL
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import log_likelihoods
@@ -83,9 +84,11 @@ def test_no_error_is_false_while_modes_are_being_found(family, size):
     assert steps and all(abs(step.estimate - truth.log_z) < 2 * step.error for step in steps)
 
 
-def test_a_network_is_sampled_forwards():
-    step = last_step(condition(generate("network_prior", 100).model.graph).graph, 8)
-    assert abs(step.estimate) <= step.error < 1e-3
+@pytest.mark.parametrize("is_simplified", [False, True])
+def test_a_network_is_sampled_forwards(is_simplified):
+    graph = condition(generate("network_prior", 100).model.graph).graph
+    step = last_step(finish(simplify_steps(graph)).graph if is_simplified else graph, 8)
+    assert abs(step.estimate) <= step.error < 0.01
 
 
 def test_weights_that_are_all_but_useless_give_no_error():

@@ -66,7 +66,9 @@ def solve(task: Task) -> Steps:
     if (pinned := find_symmetry(task.graph)) is None:
         yield from _Lanes(task).steps()
     else:
-        yield from lifted(_Lanes(replace(task, graph=pinned.graph)).steps(), pinned)
+        own = replace(task, graph=pinned.graph)
+        own.findings.unpinned = task.graph
+        yield from lifted(_Lanes(own).steps(), pinned)
 
 
 def is_precise(step: Step, task: Task) -> bool:

@@ -3,6 +3,7 @@
 A new method takes a folder in `methods/` and an entry here.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from cumulant.auto import heavy_states, warm_up
@@ -89,6 +90,12 @@ def _share_for_messages(task: Task) -> float:
     return min(share, _ESTIMATE_SECONDS / max(task.allowance.seconds_left(), _ESTIMATE_SECONDS))
 
 
+def _sample(task: Task) -> Steps:
+    """Without a pin, which would turn equal modes into a likely one and unlikely ones that are easy to miss."""
+    graph = task.findings.unpinned or task.graph
+    return monte_carlo.solve(replace(task, graph=graph, shared={graph: task.findings}))
+
+
 def _can_sample(task: Task) -> bool:
     return monte_carlo.sweeps_in_reach(task) > _FEWEST_SWEEPS
 
@@ -126,5 +133,5 @@ SPECIALISTS = (
     Specialist("bethe", "estimate", bethe.solve, share=_share_for_messages, certificate=None),
     Specialist("boundary", "estimate", boundary.solve, boundary.applies, 0.4),
     Specialist("kikuchi", "estimate", kikuchi.solve, share=_share_for_messages, certificate=None),
-    Specialist("monte_carlo", "estimate", monte_carlo.solve, _can_sample, certificate=None),
+    Specialist("monte_carlo", "estimate", _sample, _can_sample, certificate=None),
 )

@@ -64,10 +64,10 @@ class Verdict(NamedTuple):
 
 
 class Contest:
-    """The first arm starts from uniform states, and stays."""
+    """The first arm starts from uniform states, and stays. `horizon` is the seconds that one thread will have."""
 
     def __init__(self, wants_beliefs: bool, horizon: float) -> None:
-        self._wants_beliefs, self._horizon = wants_beliefs, horizon
+        self._wants_beliefs, self.horizon = wants_beliefs, horizon
         self.arms: list[Arm] = []
         self.verdicts: list[Verdict] = []
         self.costs: dict[Arm, float] = {}  # the work that would bring its errors down to their scales
@@ -113,8 +113,8 @@ class Contest:
             price = max(summary.price, 2 * (highest - summary.log_z - _CHANCE_LAG) * arm.replicas[-1].work)
             cost = price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs) + 1e-12
             is_fallback = self._wants_beliefs and arm is self.arms[0]
-            return min(cost, _OUT_OF_REACH * self._horizon) if is_fallback else cost
-        blindness = min(arm.work * arm.path.unseen / _ERROR_SCALE, _OUT_OF_REACH * self._horizon / 2)
+            return min(cost, _OUT_OF_REACH * self.horizon) if is_fallback else cost
+        blindness = min(arm.work * arm.path.unseen / _ERROR_SCALE, _OUT_OF_REACH * self.horizon / 2)
         cost = (
             summary.price * (2 / _ERROR_SCALE) ** 2
             + blindness

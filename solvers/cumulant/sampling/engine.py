@@ -19,6 +19,7 @@ from cumulant.sampling.paths import Paths
 from cumulant.sampling.replicas import Replica
 from cumulant.solving.pausing import Pausing, side_by_side
 from cumulant.solving.steps import Task
+from cumulant.structure.ancestry import ancestral_order
 
 _LEAST_RUN = 2e-3  # nominal seconds, below which the calls around a run outweigh it
 _GROWTH, _HURRIED_GROWTH = 1 / 12, 1 / 5  # of an arm's work, for its next run, with trusted weights and without
@@ -35,8 +36,8 @@ class Engine:
         self._random, self._states = np.random.default_rng([task.options.seed, generation]), len(task.graph.unary)
         self._pens: list[Pen] = []
         # Rounded, so that a seed gives the same runs unless the budget is quite different.
-        self._horizon = 2 ** (round(2 * math.log2(min(max(task.allowance.seconds_left(), 1e-3), 1e6))) / 2)
-        self.contest = Contest(task.wants != "log_z", self._horizon)
+        horizon = 2 ** (round(2 * math.log2(min(max(task.allowance.seconds_left(), 1e-3), 1e6))) / 2)
+        self.contest = Contest(task.wants != "log_z", horizon)
 
     def build(self) -> Pausing[None]:
         task, graph = self._task, self._task.graph
@@ -61,7 +62,8 @@ class Engine:
         yield from self._moves.build()
         most_rows = int(min(_KEPT_NUMBERS / size, _KEPT_ROWS, self._spare / (1000 * size)))
         self._measurer = Measurer(self._moves, task.wants, self._rows, most_rows)
-        self._paths = Paths(self._moves, self.contest, self._spare / 2, self._horizon, self._random)
+        self._paths = Paths(self._moves, self.contest, self._spare / 2, task.findings, self._random)
+        self._paths.plan((yield from ancestral_order(task.graph)))
 
     def advance(self) -> Pausing[tuple[Arm, list[Replica]]]:
         """One more round of runs."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.model.graph import Graph
-from cumulant.numerics.kernels import FloatRows, Floats, Longs, SingleBlocks, SingleRows
+from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs, SingleBlocks, SingleRows
 from cumulant.sampling.moves import Moves
 from cumulant.sampling.particles import Pen
 from cumulant.solving.pausing import Pausing
@@ -19,6 +19,7 @@ _SEED_SHARE = 1 / 16  # of the rows, at most, that start a new mode
 _LEAST_GAIN = 1.5  # nats for each parameter. Chance alone gives a half.
 _LEAST_CLARITY = 0.9  # the mean share of a row that its own mode has. With less, particles would wander between them.
 _COLDEST = 3.0  # β in a quench
+_FROM_HEAVY = 3  # chains
 _SNAPSHOTS = 6  # of each chain, so that a mode that one chain finds can be told from noise
 FEWEST_QUENCH_SWEEPS, MOST_QUENCH_SWEEPS = 32, 256
 
@@ -41,15 +42,20 @@ def _smoothed(graph: Graph, marginals: NDArray) -> FloatRows:
     return (1 - _SMOOTHING) * marginals + _SMOOTHING / np.repeat(graph.states, graph.states)
 
 
-def quenched(moves: Moves, sweeps: int, keeps_all: bool, random: np.random.Generator) -> Pausing[SingleBlocks]:
+def quenched(
+    moves: Moves, sweeps: int, keeps_all: bool, heavy: Ints | None, random: np.random.Generator
+) -> Pausing[SingleBlocks]:
     """Snapshots of chains that were cooled well past β = 1 and warmed again.
 
-    Beyond a first-order transition they are in ordered modes, which chains that only cool to 1 never reach.
+    Beyond a first-order transition they are in ordered modes, which chains that only cool to 1 never reach. A few start
+    from a `heavy` state that a search has found.
     """
     snapshots, soft = Pen(moves.graph.variable_count, 0).blocks(_SNAPSHOTS if keeps_all else 1), moves.softened()
     x, betas = snapshots[-1:], np.interp(np.linspace(0, 1, 3 * sweeps // 4), [0, 0.1, 0.6, 0.9], [0, 1, _COLDEST, 1])
     x.fill(0)
     yield from soft.sweep(x, betas, random)
+    if heavy is not None:
+        x[0, :, :_FROM_HEAVY] = heavy[:, None]
     for index in range(_SNAPSHOTS):
         yield from soft.sweep(x, np.ones(sweeps // (4 * _SNAPSHOTS)), random)
         snapshots[index % len(snapshots)] = x[0]

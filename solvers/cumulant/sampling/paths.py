@@ -19,9 +19,9 @@ from cumulant.sampling.moves import Moves
 from cumulant.sampling.sequential import Sequential
 from cumulant.sampling.tempering import Tempering
 from cumulant.solving import costs
+from cumulant.solving.findings import Findings
 from cumulant.solving.pausing import Pausing
 from cumulant.structure import influence
-from cumulant.structure.ancestry import ancestral_order
 
 _PATIENCE = 4.0  # a set-up may cost this many times all the work so far
 _LARGEST_SET_UP, _LARGEST_FIRST_SET_UP = 0.12, 0.3  # of the horizon: for a better path, and the first of its kind
@@ -45,30 +45,24 @@ class Opening(NamedTuple):
 
 
 class Paths:
-    """`horizon` is the nominal seconds that one thread will have."""
-
     def __init__(
-        self, moves: Moves, contest: Contest, memory: float, horizon: float, random: np.random.Generator
+        self, moves: Moves, contest: Contest, memory: float, findings: Findings, random: np.random.Generator
     ) -> None:
         self._moves, self._contest, self._memory, self._random = moves, contest, memory, random
-        self._horizon, self._openings, graph = horizon, list[Opening](), moves.graph
+        self._findings, self._horizon, self._openings = findings, contest.horizon, list[Opening]()
+        self._buckets: guides.MiniBuckets | None = None
         contest.add(Arm(Tempering("uniform", moves)))
-        if not graph.factor_count or (order := ancestral_order(graph)) is not None:
-            order = order if graph.factor_count else np.arange(graph.variable_count, dtype=np.int32)
-            self._openings.append(Opening(0.0, partial(self._add_propagated, order)))
-        else:
-            entries = int(graph.entry_start[-1]) + 8 * graph.factor_count
-            self._plan(
-                costs.PROPAGATED_ENTRY * guides.PROPAGATION_SWEEPS * entries,
-                self._add_propagated,
-                lambda: True,
-                _LARGEST_SET_UP,
-            )
+
+    def plan(self, ancestral: Ints | None) -> None:
+        """`ancestral` is the order of a Bayesian network."""
+        moves, graph = self._moves, self._moves.graph
+        entries = (int(graph.entry_start[-1]) + 8 * graph.factor_count) * (ancestral is None)
+        cost = costs.PROPAGATED_ENTRY * guides.PROPAGATION_SWEEPS * entries
+        self._plan(cost, partial(self._add_propagated, ancestral), lambda: True, _LARGEST_SET_UP)
         quench = WIDTH * modes.FEWEST_QUENCH_SWEEPS * moves.seconds
         self._plan(2 * quench + 500 * costs.SAMPLING_STAGE, self._add_fitted, self._may_lead, _LARGEST_FIRST_SET_UP)
-        self._buckets: guides.MiniBuckets | None = None
         if graph.factor_count and (graph.has_zeros or len(graph.scopes) < _DENSE_DEGREE * graph.variable_count):
-            self._buckets = guides.MiniBuckets(graph, memory / 2)
+            self._buckets = guides.MiniBuckets(graph, self._memory / 2)
             # A front that crosses the graph meets each constraint's variables together.
             for recipe in (USUAL, SWEEP)[: 1 + graph.has_zeros]:
                 self._plan_buckets(recipe, self._buckets.least_work, lambda: True, _LARGEST_FIRST_SET_UP)
@@ -90,7 +84,7 @@ class Paths:
         self._contest.add(arm := Arm(Sequential(kind, conditionals, guide.constant, kind != "propagation"), is_narrow))
         return arm
 
-    def _add_propagated(self, ancestral: Ints | None = None) -> Pausing[None]:
+    def _add_propagated(self, ancestral: Ints | None) -> Pausing[None]:
         graph = self._moves.graph
         if 60 * graph.entry_start[-1] + 150 * len(graph.scopes) < self._memory:
             order = (yield from influence.sweep_order(graph))[::-1] if ancestral is None else ancestral
@@ -131,7 +125,7 @@ class Paths:
             np.clip(_QUENCH_SHARE * contest.work / sweep, modes.FEWEST_QUENCH_SWEEPS, modes.MOST_QUENCH_SWEEPS)
         )
         has_room = _FITTING_BYTES * len(graph.unary) < self._memory
-        cold = yield from modes.quenched(self._moves, sweeps, has_room, self._random)
+        cold = yield from modes.quenched(self._moves, sweeps, has_room, self._findings.state, self._random)
         contest.work += sweeps * sweep
         if not has_room:  # to weigh other modes, so it must do that none looks heavier
             mean, variance = leader.summary.replicas[-1].moments

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics import ragged
@@ -15,11 +16,12 @@ from cumulant.sampling.engine import Engine
 from cumulant.sampling.moves import are_spins
 from cumulant.sampling.sharing import Elsewhere
 from cumulant.solving import costs
-from cumulant.solving.pausing import as_steps
+from cumulant.solving.pausing import as_steps, is_large
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.solving.uncertainty import Moments, Samples
 
 METHOD = "monte_carlo"
+_ROUNDS_AN_OFFER = 16
 _SINGLE_ROUNDING = 2.0**-23
 
 
@@ -43,11 +45,21 @@ def solve(task: Task) -> Steps:
     yield from as_steps(engine.build(), METHOD)
     with elsewhere.helped():
         while rounds != options.max_iterations:
-            yield from as_steps(engine.advance(), METHOD)
+            _, replicas = yield from as_steps(engine.advance(), METHOD)
             rounds += 1
+            if rounds % _ROUNDS_AN_OFFER == 0 and replicas[0].rows is not None and not is_large(graph):
+                _offer(task, replicas[0].rows[:WIDTH])
             yield (step := report(engine, elsewhere, task, rounds))
             if step.converged:
                 return
+
+
+def _offer(task: Task, rows: NDArray) -> None:
+    """The heaviest of these states, where a lower bound can use one: in a cold model, or under constraints."""
+    known = task.findings.state
+    if known is not None or task.graph.has_zeros:
+        rows = np.vstack([rows, *([] if known is None else [known])], dtype=np.int32)
+        task.findings.state = rows[task.graph.log_weights(rows).argmax()]
 
 
 def report(engine: Engine, elsewhere: Elsewhere, task: Task, rounds: int) -> Step:
@@ -64,7 +76,7 @@ def report(engine: Engine, elsewhere: Elsewhere, task: Task, rounds: int) -> Ste
     )
     # Each term that a likely state takes is rounded once.
     depth = abs(best.summary.log_z - graph.constant) + float(np.abs(graph.weights[graph.weights < 0]).sum())
-    rounding = _SINGLE_ROUNDING * (depth + graph.variable_count + graph.factor_count)
+    rounding = _SINGLE_ROUNDING * (depth + graph.variable_count)
     error, belief_error = best.error + rounding, surest.belief_error + 4 * rounding / graph.variable_count
     residual = max(error, belief_error * (task.wants != "log_z")) if belief_error < math.inf else error
     is_known = belief_error < 1

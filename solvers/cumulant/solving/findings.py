@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Floats, Ints
 
 
@@ -15,3 +16,4 @@ class Findings:
     marginals: Floats | None = None  # where a q should start: BP's beliefs, once it has run
     state: Ints | None = None  # the heaviest joint state found, if the model is cold enough for that to matter
     idle_threads: int = 0  # that the bounds have left to the estimates
+    unpinned: Graph | None = None  # the same graph with its symmetry unbroken, which has the same Z

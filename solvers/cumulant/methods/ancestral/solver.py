@@ -8,34 +8,25 @@ That is true of any tables. For normalised ones each sum is at most 1, so the em
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph, csr_array
+from scipy.sparse import csgraph
 
 from cumulant.exact import solver as exact
 from cumulant.exact.planning import orders
 from cumulant.exact.planning.plan import make_plan
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged, rounding
-from cumulant.numerics.kernels import Bools, Floats, Longs
+from cumulant.numerics.kernels import Bools, Longs
 from cumulant.solving import costs
-from cumulant.solving.pausing import Pausing, as_steps
+from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step, Steps, Task
-from cumulant.structure.row_sums import row_sums
+from cumulant.structure.ancestry import NORMALISED, Network, recognise
 
 METHOD = "ancestral"
-_NORMALISED = 1e-2  # how far a row's log-sum may be off, as in a file with two digits
 _LEAST_CONDITIONAL = 2 / 3  # of the factors, for a part of the evidence to be worth summing
 _BATCHES = 16  # in which the evidence is tried: more find a larger part, at an elimination order each
 _SEARCH_GAIN = 3  # bits that the search for a tree usually saves on a greedy order
-
-
-class Network(NamedTuple):
-    child: Longs  # by factor, or -1 for a likelihood
-    parents: csr_array
-    most: Floats  # by variable: its largest log-sum
-    least: Floats
 
 
 def applies(task: Task) -> bool:
@@ -46,13 +37,13 @@ def applies(task: Task) -> bool:
 
 
 def free_bound(task: Task) -> Steps:
-    network = yield from as_steps(_recognise(task.graph), METHOD)
+    network = yield from as_steps(recognise(task.graph), METHOD)
     yield _bound(task.graph, network, np.zeros(task.graph.variable_count, bool), 0.0)
 
 
 def solve(task: Task) -> Steps:
     graph, allowance = task.graph, task.allowance
-    network = yield from as_steps(_recognise(graph), METHOD)
+    network = yield from as_steps(recognise(graph), METHOD)
     inside = np.zeros(graph.variable_count, bool)
     yield _bound(graph, network, inside, 0.0)
     if np.mean(network.child >= 0) < _LEAST_CONDITIONAL:
@@ -77,40 +68,12 @@ def solve(task: Task) -> Steps:
             return
 
 
-def _recognise(graph: Graph) -> Pausing[Network]:
-    """A factor's child is the last of its variables over which every row has one sum.
-
-    Failing that it is the last, if no row's sum passes 1: the evidence may have ruled out some of its states.
-    """
-    slot, is_taken = np.full(graph.factor_count, -1), np.zeros(graph.variable_count, bool)
-    for back, is_whole in [*((back, True) for back in range(1, int(graph.arity.max()) + 1)), (1, False)]:
-        factors = np.flatnonzero((slot < 0) & (graph.arity >= back))
-        slots = graph.scope_start[factors + 1] - back
-        low, high = row_sums(graph, factors, slots)
-        fit = np.flatnonzero((high <= (low if is_whole else 0) + _NORMALISED) & ~is_taken[graph.scopes[slots]])
-        fit = fit[np.unique(graph.scopes[slots[fit]], return_index=True)[1]]
-        slot[factors[fit]], is_taken[graph.scopes[slots[fit]]] = slots[fit], True
-        yield
-    _, cycle = csgraph.connected_components(_parents(graph, slot), connection="strong")
-    slot[np.bincount(cycle)[cycle[graph.scopes[slot]]] > 1] = -1
-    factors, most = np.flatnonzero(slot >= 0), ragged.softmax(graph.unary, graph.state_start)[1]
-    least, children = most.copy(), graph.scopes[slot[factors]]
-    least[children], most[children] = row_sums(graph, factors, slot[factors], with_unary=True)
-    return Network(np.where(slot >= 0, graph.scopes[slot], -1), _parents(graph, slot), most, least)
-
-
-def _parents(graph: Graph, slot: Longs) -> csr_array:
-    own = np.repeat(slot, graph.arity)
-    arcs = graph.scopes[own[own >= 0]], graph.scopes[own >= 0]
-    return coo_array((np.ones(len(arcs[0])), arcs), (graph.variable_count,) * 2).tocsr()
-
-
 def _evidence(graph: Graph, network: Network) -> list[Longs]:
     """Batches of the variables that evidence bears on, the most telling first."""
     likelihoods = graph.with_factors(np.flatnonzero(network.child < 0))
     weights = np.exp(likelihoods.entries() - np.repeat(likelihoods.peaks, np.diff(likelihoods.entry_start)))
     surprise = -np.log(ragged.reduce_rows(np.add, weights, likelihoods.entry_start) / np.diff(likelihoods.entry_start))
-    informed = np.flatnonzero(network.most > network.least + _NORMALISED)
+    informed = np.flatnonzero(network.most > network.least + NORMALISED)
     surprise = np.append(surprise, -np.log((1 + np.exp(network.least - network.most)[informed]) / 2))
     variables = np.append(likelihoods.scopes, informed)
     start = np.append(likelihoods.scope_start, len(likelihoods.scopes) + 1 + np.arange(len(informed)))
