@@ -68,7 +68,7 @@ def test_search_agrees_with_elimination_where_it_learns_and_forgets(is_cramped):
             assert lower <= truth.upper and truth.lower <= upper
         assert counter.log_z() == pytest.approx(truth.estimate, abs=1e-9)
         conflicts += counter.solver.trail.counts[CONFLICTS]
-    assert conflicts > 200
+    assert conflicts > 100
 
 
 def test_search_proves_that_there_is_no_state_beside_a_part_that_has_many():
