@@ -86,7 +86,7 @@ def test_it_works_under_a_prefix_that_the_proxy_strips_or_keeps(server, kept):
         assert client.get(f"{kept}/openapi.json").json()["servers"] == [{"url": "/tools/cumulant"}]
         links = re.findall(r"""(?:href=|src=|url: )["']([^"']+)""", client.get(f"{kept}/docs").text)
         assert len(links) >= 4
-        for link in [*links, location, "/tools/cumulant/page/plotly.min.js"]:
+        for link in [*links, location, "/tools/cumulant/page/vue.js"]:
             assert link.startswith("/tools/cumulant/")
             assert client.get(kept + link.removeprefix("/tools/cumulant")).status_code == 200
         assert "script-src 'self'" in client.get(f"{kept}/").headers["content-security-policy"]

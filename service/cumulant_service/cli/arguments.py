@@ -105,14 +105,9 @@ def _assignment(names: "Names", text: str, option: str, example: str) -> tuple[s
 
 
 def evidence_file(names: "Names", path: Path, warn: Callable[[str], None]) -> dict[str, str]:
-    """A UAI evidence file counts variables and states by position, whatever their names."""
-    from cumulant.formats.uai import read_evidence
+    from cumulant.formats.uai import named_evidence, read_evidence
 
     try:
-        positions = [(int(variable), state) for variable, state in read_evidence(path.read_bytes(), warn).items()]
+        return named_evidence(read_evidence(path.read_bytes(), warn), names)
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error.detail}") from None
-    for variable, state in positions:
-        if variable >= len(names.counts) or state >= names.counts[variable]:
-            raise InvalidRequest(f"{path}: the model has no state {state} of a variable {variable}, counted from 0.")
-    return {names.variable(variable): names.states_of(variable)[state] for variable, state in positions}

@@ -30,6 +30,7 @@ def _header(name: str, description: str, **schema: Any) -> dict[str, Any]:
     return {"name": name, "in": "header", "description": description, "schema": {"type": "string", **schema}}
 
 
+FILE_UPLOAD = {"requestBody": {"content": {"application/octet-stream": {"schema": _BINARY}}}}
 MODEL_UPLOAD = {
     "requestBody": {
         "required": True,

@@ -30,8 +30,7 @@ function webShop() {
     ["complaints", ["no", "yes"], ["pages", "errors"], [0.98, 0.02, 0.3, 0.7, 0.6, 0.4, 0.1, 0.9]],
   ];
   return {
-    kind: "factor_graph",
-    scale: "potential",
+    kind: "bayesian_network",
     variables: nodes.map(([name, states]) => ({ name, states })),
     factors: nodes.map(([name, , parents, values]) => ({ scope: [...parents, name], values })),
   };
@@ -60,9 +59,25 @@ function randomGraph() {
   return spins(Array.from({ length: size }, draw), edges, () => 0.45 * draw());
 }
 
-export const EXAMPLES = new Map([
-  ["Why is the web shop slow?", webShop],
-  ["Spin glass, 40 × 40", spinGlass],
-  ["Noisy image, 48 × 48", noisyRing],
-  ["240 spins on a random graph", randomGraph],
-]);
+export const EXAMPLES = [
+  {
+    title: "Why is the web shop slow?",
+    about: "A small Bayesian network of causes and symptoms. Observe a symptom, and see which cause gets the blame.",
+    make: webShop,
+  },
+  {
+    title: "Spin glass, 40 × 40",
+    about: "Magnets on a grid that push their neighbours at random to agree or differ. It is too wide to sum exactly.",
+    make: spinGlass,
+  },
+  {
+    title: "Noisy image, 48 × 48",
+    about: "A ring under heavy noise. Each pixel leans towards its own reading and its neighbours, which restores it.",
+    make: noisyRing,
+  },
+  {
+    title: "240 spins on a random graph",
+    about: "Magnets with about six partners each and no geometry, so that no order of summing is cheap.",
+    make: randomGraph,
+  },
+];

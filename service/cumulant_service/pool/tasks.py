@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 import cumulant
 from cumulant import formats
 from cumulant.errors import BudgetTooSmall, InvalidRequest
-from cumulant.formats import npz, packed
+from cumulant.formats import drawing, npz, packed, uai
 from cumulant.formats.document import parse_json
 from cumulant.model.model import Model
 from cumulant.operations import helping
@@ -208,6 +208,16 @@ def pack(
 
 def summarise(parent: Parent, model: StoredModel, facts: dict[str, Any]) -> Payload:
     return _reply(parent, orjson.dumps(facts | formats.summary(_load(model)), option=orjson.OPT_UTC_Z))
+
+
+def lay_out(parent: Parent, model: StoredModel, around: str | None) -> Payload:
+    return _reply(parent, orjson.dumps(drawing.layout(_load(model), around)))
+
+
+def read_evidence(parent: Parent, model: StoredModel, body: Body) -> Payload:
+    names, warnings = _load(model).names, list[str]()
+    positions = uai.read_evidence(bytes(bodies.unpacked(body.payload, body.limit)), warnings.append)
+    return _reply(parent, orjson.dumps({"evidence": uai.named_evidence(positions, names), "warnings": warnings}))
 
 
 def export(parent: Parent, model: StoredModel, format: str) -> Payload:

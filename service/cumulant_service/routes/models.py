@@ -12,7 +12,7 @@ from cumulant_service.pool import tasks
 from cumulant_service.pool.pool import Need
 from cumulant_service.routes import exchange
 from cumulant_service.routes.exchange import Cursor, Limit, json_bytes, owner_of, respond, service_of
-from cumulant_service.schemas.stored import ModelPage, ModelSummary, StoredModel
+from cumulant_service.schemas.stored import EvidenceFile, Layout, ModelPage, ModelSummary, StoredModel
 from cumulant_service.store import models
 
 Format = Annotated[
@@ -22,6 +22,7 @@ Format = Annotated[
 Encoding = Annotated[
     str | None, Query(max_length=40, description="Of a text file, such as `cp1252`. By default UTF-8.")
 ]
+Around = Annotated[str | None, Query(description="A variable. Only those near it are drawn.")]
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
@@ -81,6 +82,27 @@ async def export_model(
     return respond(data, media_type=exchange.JSON if format == "json" else "text/plain", headers=name)
 
 
+@router.get("/{id}/layout", operation_id="get_layout", summary="Where to draw a network", response_model=Layout)
+async def get_layout(request: Request, id: str, around: Around = None) -> Response:
+    return respond(await _from_model(request, id, tasks.lay_out, around, is_slow=around is None))
+
+
+@router.post(
+    "/{id}/evidence",
+    operation_id="read_evidence",
+    summary="Read a UAI evidence file",
+    response_model=EvidenceFile,
+    openapi_extra=openapi.FILE_UPLOAD,
+)
+async def read_evidence(request: Request, id: str) -> Response:
+    """The body is the file. Nothing is stored."""
+    received = await exchange.receive_body(request)
+    try:
+        return respond(await _from_model(request, id, tasks.read_evidence, received.body, is_slow=not received.small))
+    finally:
+        payloads.discard(received.body.payload)
+
+
 @router.delete("/{id}", operation_id="delete_model", summary="Delete a model", status_code=204)
 async def delete_model(request: Request, id: str) -> None:
     """Jobs that were accepted with it still run."""
@@ -88,10 +110,12 @@ async def delete_model(request: Request, id: str) -> None:
     service_of(request).deleted_something.set()
 
 
-async def _from_model(request: Request, model_id: str, task: Callable[..., Payload], argument: Any) -> Payload:
+async def _from_model(
+    request: Request, model_id: str, task: Callable[..., Payload], argument: Any, is_slow: bool = False
+) -> Payload:
     service = service_of(request)
     with exchange.WhileConnected(request), exchange.reading():
         await service.wait_until_started()
         copy = await service.catalogue.find(owner_of(request), model_id)
-        need = Need("express" if copy.size <= exchange.SMALL_MODEL else "direct")
+        need = Need("express" if copy.size <= exchange.SMALL_MODEL and not is_slow else "direct")
         return await service.pool.chore(need, task, copy.model, argument)

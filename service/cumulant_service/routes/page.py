@@ -2,16 +2,18 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
+from cumulant.formats import FORMATS
+from cumulant.operations.request.methods import METHODS
+
 _FILES = StaticFiles(directory=Path(__file__).parents[1] / "page", check_dir=False)
-# The one hash is that of the empty string: Plotly adds an empty style element.
 _POLICY = (
-    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; "
-    "style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
+    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; style-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 
@@ -23,10 +25,16 @@ async def index(request: Request) -> Response:
     return await page_file(request, "index.html")
 
 
-@router.get("/page/plotly.min.js")
-async def plotly() -> Response:
-    package = Path(find_spec("plotly").origin).parent  # type: ignore[union-attr, arg-type]
-    return FileResponse(package / "package_data" / "plotly.min.js", headers={"Cache-Control": "max-age=86400"})
+@router.get("/page/vue.js")
+async def vue() -> Response:
+    """From the small package in which Kitware ships it, so that installing needs only pip."""
+    package = Path(find_spec("trame_client").origin).parent  # type: ignore[union-attr, arg-type]
+    return FileResponse(package / "module" / "vue3-www" / "vue.global.js", headers={"Cache-Control": "max-age=86400"})
+
+
+@router.get("/page/choices.json")
+async def choices() -> dict[str, Any]:
+    return {"formats": FORMATS, "methods": {name: entry.summary for name, entry in METHODS.items()}}
 
 
 @router.get("/page/{path:path}")

@@ -34,6 +34,30 @@ class ModelSummary(StoredModel):
     """The model is so large that the lists hold only its first variables and factors."""
 
 
+class Box(Answer):
+    name: str
+    left: float
+    top: float
+    width: float
+    height: float
+
+
+class Layout(Answer):
+    """In pixels."""
+
+    width: float
+    height: float
+    nodes: list[Box]
+    edges: list[list[list[float]]]
+    """The corners of each arrow, as [x, y]."""
+
+
+class EvidenceFile(Answer):
+    evidence: dict[str, str]
+    """By the model's names, as a request takes it."""
+    warnings: list[str]
+
+
 class ModelPage(Answer):
     items: list[StoredModel]
     next_cursor: str | None

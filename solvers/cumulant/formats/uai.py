@@ -172,3 +172,12 @@ def read_evidence(data: bytes, warn: Callable[[str], object] = lambda warning: N
         if evidence.setdefault(str(variable), state) != state:
             file.fail(place, f"variable {variable} is observed in two states.")
     return evidence
+
+
+def named_evidence(evidence: dict[str, int], names: Names) -> dict[str, str]:
+    """An evidence file counts variables and states by position, whatever their names."""
+    positions = [(int(variable), state) for variable, state in evidence.items()]
+    for variable, state in positions:
+        if variable >= len(names.counts) or state >= names.counts[variable]:
+            raise InvalidRequest(f"the model has no state {state} of a variable {variable}, counted from 0.")
+    return {names.variable(variable): names.states_of(variable)[state] for variable, state in positions}
