@@ -107,6 +107,7 @@ def test_a_run_outlives_a_reload_a_bad_file_a_lost_connection_and_leaving(page, 
     page.get_by_text("Jobs", exact=True).click()
     page.locator("#jobs li").filter(has_text="running").get_by_role("button", name=GLASS).click()
     expect(page.locator("#seconds")).to_have_value("600")
+    expect(page.locator("#example")).to_have_value(GLASS)
     expect(page.locator("#trace path")).to_have_count(2)
     press(page, "Cancel")
     expect(page.locator("#status")).to_contain_text("Cancelled")

@@ -8,8 +8,8 @@ export const field = (label, control) => h("label", { class: "field" }, [label, 
 export const muted = (text, properties) => h("p", { class: "muted", ...properties }, text);
 
 export function select(options, value, onChoice, properties) {
-  const choices = options.map((option) => [option].flat()).map(([key, label = key]) => h("option", { value: key, selected: key === value }, label));
-  return h("select", { ...properties, onChange: ({ target }) => onChoice(target.value) }, choices);
+  const choices = options.map((option) => [option].flat()).map(([key, label = key]) => h("option", { key, value: key }, label));
+  return h("select", { ...properties, value, onChange: ({ target }) => onChoice(target.value) }, choices);
 }
 
 // A window that scrolls over content of `width` × `height`. Zoom 1 fits it, if that is not below `least`.
