@@ -73,6 +73,14 @@ def test_a_wide_model_with_few_states_is_summed(method):
     assert "beliefs" in answer.diagnostics.exact_outputs
 
 
+def test_a_long_search_ends_the_bounds_that_run_beside_it(monkeypatch):
+    monkeypatch.setattr("cumulant.auto.solver._ALONE_SECONDS", -1.0)
+    monkeypatch.setattr(search, "WORK_A_STEP", 100)
+    answer = cumulant.infer(at_most_one(np.ones(SIZE)), budget=PATIENT, control=cumulant.Control(threads=2))
+    assert answer.diagnostics.stop == "exact" and answer.log_z.estimate == pytest.approx(math.log(SIZE + 1))
+    assert answer.beliefs["0"]["1"] == pytest.approx(1 / (SIZE + 1))
+
+
 def test_a_wide_model_with_few_states_is_sampled_exactly():
     answer, again = (cumulant.sample(at_most_one(np.ones(SIZE)), count=2000, budget=PATIENT) for _ in range(2))
     assert answer.exact and (answer.samples == again.samples).all()

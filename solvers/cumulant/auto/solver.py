@@ -11,12 +11,14 @@ from cumulant.exact.solver import Prepared, prepare
 from cumulant.numerics.kernels import clock
 from cumulant.solving.extremes import extremes
 from cumulant.solving.pausing import as_steps, is_large
+from cumulant.solving.race import Runner, race
 from cumulant.solving.steps import Step, Steps, Task, lifted, within
 from cumulant.structure.locality import is_scattered, localise
 
 _PATIENCE_SECONDS, _PATIENCE_PER_ENTRY = 0.03, 1e-7  # how long the first bracket waits for an exact answer
 _SEARCH_SHARE = 0.4  # the most for finding a contraction: more makes more models exact, and the rest wider
-_COUNTING_SHARE = 0.9  # for a search that is making progress: if it fails, the upper bound has only the rest
+_COUNTING_SHARE = 0.7  # of a single thread, for a search that is making progress: if it fails, the bounds have the rest
+_ALONE_SHARE, _ALONE_SECONDS = 0.15, 2.0  # before the bounds start beside a search: they then have half of the memory
 _OPENING_SHARE = 0.1  # of a long exact run's time, so that a cancel or a loose gap does not wait for it
 _SHRINKING_SHARE = 0.25  # for summing the narrow components, which then need no bounds
 _LONG_RUN = 10  # times the patience, from which an exact run opens with a bracket
@@ -108,9 +110,35 @@ class _Attempt:
             task = self._task = left
         if task.graph.has_zeros and not self._is_probed and (yield from self._without_impossible_states()):
             return
-        if (left := (yield from _first(prepared.by_search(_COUNTING_SHARE), task))) is None:
-            return
-        task = left
+        yield from self._search(replace(prepared, task=task))
+
+    def _search(self, prepared: Prepared) -> Steps:
+        """A search that goes on for long keeps one thread, and the bounds start on the others in case it fails."""
+        task, allowance = prepared.task, prepared.task.allowance
+        is_shared = allowance.threads > 1
+        half = replace(allowance, memory=allowance.memory / 2, threads=allowance.threads - 1)
+        own = replace(task, allowance=replace(half, threads=1)) if is_shared else task
+        due, has_ended = clock() + min(_ALONE_SHARE * allowance.seconds_left(), _ALONE_SECONDS), False
+
+        def alone() -> Steps:
+            nonlocal has_ended
+            for step in search:
+                yield step
+                if is_shared and clock() > due:
+                    return
+            has_ended = True
+
+        with closing(replace(prepared, task=own).by_search(1.0 if is_shared else _COUNTING_SHARE)) as search:
+            if (left := (yield from _first(alone(), task))) is None:
+                return
+            if has_ended:
+                yield from self._bound(replace(prepared, task=left))
+                return
+            bounds = self._bound(replace(prepared, task=replace(left, allowance=half)))
+            yield from _first(race([Runner(search, lambda: 1), Runner(bounds, lambda: 1)], 2), task)
+
+    def _bound(self, prepared: Prepared) -> Steps:
+        task = prepared.task
         # Barren variables can go only when no belief is wanted, and no table need be kept.
         if task.wants != "log_z" and (not task.graph.is_pairwise or task.graph.has_zeros or _is_near(prepared)):
             alone = yield from self._prepare(replace(task, wants="log_z"), _SEARCH_SHARE / 2)
