@@ -91,6 +91,12 @@ def test_a_network_is_sampled_forwards(is_simplified):
     assert abs(step.estimate) <= step.error < 0.01
 
 
+def test_mini_buckets_lead_through_a_cold_lattice():
+    case = generate("planar_glass", 400)
+    step = last_step(condition(case.model.graph).graph, 40)
+    assert abs(step.estimate - case.truth().log_z) < 2 * step.error < 0.2
+
+
 def test_weights_that_are_all_but_useless_give_no_error():
     assert last_step(condition(generate("grid_strong", 400).model.graph.tempered(1e3)).graph, 25).error is None
 

@@ -13,7 +13,7 @@ from cumulant.methods.mini_bucket.growth import Recipe, Search
 from cumulant.methods.mini_bucket.partition import Regions
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Floats, Ints, Longs, Out, Singles, kernel, u
+from cumulant.numerics.kernels import Floats, Ints, Longs, Out, Singles, inner, kernel, u
 from cumulant.numerics.subtables import align
 from cumulant.propagation.choice import make_engine
 from cumulant.propagation.iteration import Iteration
@@ -160,29 +160,40 @@ class MiniBuckets:
         regions, values, order = relaxation.regions, relaxation.tables.values, plan.ordered.order
         tables, largest = np.empty(regions.table_start[-1], np.float32), plan.largest_table
         scratch = Scratch(np.empty(largest), np.zeros(len(order), np.int32), np.empty(largest, np.int32))
+        constant = search.graph.constant
         input_start, inputs = ragged.group_by(regions.taker, len(regions.arity))
         cuts = np.unique(np.searchsorted(regions.table_start, np.arange(0, len(tables), _ENTRIES_A_STEP))).tolist()
         for begin, end in zip(cuts, [*cuts[1:], len(regions.arity)], strict=True):
             yield
-            _condition(begin, end, regions, relaxation.states, input_start, inputs, values, tables, scratch)
+            constant += _condition(begin, end, regions, relaxation.states, input_start, inputs, values, tables, scratch)
         # A region's variable goes from the front of its scope to the back.
         scope_start = ragged.starts(regions.arity)
         slots = ragged.spans(regions.scope_begin + 1, regions.arity)
         slots[scope_start[1:] - 1] = regions.scope_begin
         graph, own = search.graph, np.arange(len(regions.arity), dtype=np.int32)
-        constant = graph.constant + float(values[regions.message[regions.arity == 1]].sum())
         return Graph(
             graph.states, np.zeros(len(graph.unary)), scope_start, order[regions.scopes[slots]], own, np.ones(len(own)),
             regions.table_start, tables, constant,
         ), order[::-1]  # fmt: skip
 
 
+@inner
+def _power_sum(logs: Floats, count: int, weight: float) -> float:
+    peak, mass = -np.inf, 0.0
+    for a in range(count):
+        peak = max(peak, logs[a])
+    for a in range(count):
+        mass += math.exp((logs[a] - peak) / weight)
+    return peak + weight * math.log(mass)
+
+
 @kernel
 def _condition(
     begin: int, end: int, regions: Regions, states: Ints, input_start: Longs, inputs: Ints, values: Floats,
     tables: Out[Singles], scratch: Scratch,
-) -> None:  # fmt: skip
-    table, strides, index = scratch
+) -> float:  # fmt: skip
+    """Returns the sum of the messages that have no variables, which the forward pass does not keep."""
+    (table, strides, index), constant = scratch, 0.0
     for region in range(begin, end):
         front, first = regions.scope_begin[region], regions.table_start[region]
         v, parents = regions.scopes[front], (front + 1, front + regions.arity[region])
@@ -199,5 +210,9 @@ def _condition(
                     table[u(row * count + a)] += scale * values[u(source + index[row])]
         for row in range(size // count):
             message = values[regions.message[region] + row]
+            if size == count:
+                message = _power_sum(table, count, regions.weights[region])
+                constant += message
             for i in range(row * count, (row + 1) * count):
                 tables[u(first + i)] = max(table[u(i)] - message, IMPOSSIBLE) if message > -np.inf else IMPOSSIBLE
+    return constant

@@ -17,13 +17,12 @@ from cumulant.sampling.particles import Pen, Population, Spread
 from cumulant.sampling.schedule import FEWEST_SWEEPS, Schedule
 from cumulant.solving.pausing import Pausing
 
-_LEAST_SHARE = 0.02  # of the work, for a light mode
+_LEAST_SHARE = 0.7  # of an even share of the work, for a light mode: with too few sweeps any mode looks light
+_RESOLVED = 4.0  # the variance of log-weights up to which a run shows what its mode weighs
 _NEGLIGIBLE = 10.0  # nats below the rest, from which a mode gets no more runs
 
 
 class Tempering:
-    unseen = 0.0
-
     def __init__(self, name: str, moves: Moves, mixture: Mixture | None = None) -> None:
         self.name, self._moves, soft = name, moves, moves.softened()
         self._mixture = mixture
@@ -34,7 +33,7 @@ class Tempering:
         self._schedules = [Schedule(*pair) for pair in pairs]
         self._shares = np.ones(1) if mixture is None else mixture.shares  # of Z. A mode with none has no runs.
         self._measured: list[FloatRows] = []  # each mode's log Z, and its weights' variance
-        self._runs = 0
+        self._runs, self.unseen = 0, 0.0
 
     @property
     def least_work(self) -> float:
@@ -43,7 +42,7 @@ class Tempering:
 
     def run(self, work: float, random: np.random.Generator, pen: Pen) -> Pausing[Population]:
         modes = np.flatnonzero(self._shares)
-        portions = np.maximum(self._shares[modes], _LEAST_SHARE)
+        portions = np.maximum(self._shares[modes], _LEAST_SHARE / len(modes))
         most_blocks, schedules = max(pen.most_blocks // len(modes), 1), [self._schedules[mode] for mode in modes]
         shapes = [
             own.shape(each, most_blocks) for own, each in zip(schedules, work * portions / portions.sum(), strict=True)
@@ -86,6 +85,7 @@ class Tempering:
             log_zs -= np.logaddexp.reduce(log_zs)
             # A run's log Z is usually short by half its weights' variance.
             is_kept = (log_zs + variances > -_NEGLIGIBLE) | (self._runs < 3) | (log_zs == -math.inf)
+            self.unseen = float(np.exp(np.minimum(log_zs + variances / 2, 0)) @ (is_kept & (variances > _RESOLVED)))
             self._shares = self._shares.copy()
             self._shares[modes] = is_kept * (self._shares[modes] + np.exp(log_zs) + 1e-9) / 2
 
