@@ -83,14 +83,14 @@ def counting(client, arguments):
 
 
 def sweep_seconds(model):
-    """The difference between two runs, which leaves out the set-up. Also the longer one's answer."""
+    """From the difference between short and long runs, which leaves out the set-up. Also a long one's answer."""
     runs = []
-    for sweeps in (1, 1, 41):
+    for sweeps in (1, 41) * 3:
         method = {"name": "bethe", "max_iterations": sweeps, "tolerance": 0, "damping": 0.5}
         began = time.perf_counter()
         answer = cumulant.infer(model, method=method, outputs=["belief_arrays"], budget=cumulant.Budget(seconds=60))
         runs.append(time.perf_counter() - began)
-    return (runs[2] - runs[1]) / (answer.diagnostics.runs[0].iterations - 1), answer
+    return (min(runs[1::2]) - min(runs[::2])) / (answer.diagnostics.runs[0].iterations - 1), answer
 
 
 def propagation(client, arguments):

@@ -232,3 +232,17 @@ def test_messages_through_a_count_reach_its_unlikely_values(shape):
     found = cumulant.infer(model, method="bethe", query=["0"])
     assert found.log_z.estimate == pytest.approx(log_z(fields), abs=1e-6)
     assert found.beliefs["0"]["0"] == pytest.approx(math.exp(log_z([-np.inf, *fields[1:]]) - log_z(fields)), abs=1e-6)
+
+
+def test_bethe_reads_a_long_count_itself_and_still_bounds_beliefs_and_sees_a_conflict():
+    factor = {"type": "count", "scope": list(map(str, range(40))), "values": [0, 1] + [0] * 39}
+    model = cumulant.factor_graph(scale="potential", variables=[{"states": 2}] * 40, factors=[factor])
+    found = cumulant.infer(
+        model, method="bethe", query=["0"], outputs=["beliefs", "belief_bounds"], budget={"seconds": 1}
+    )
+    lower, upper = found.belief_bounds["0"]["1"]
+    assert lower <= 1 / 40 <= upper and found.log_z.estimate == pytest.approx(math.log(40))
+    decided = cumulant.infer(model, method="bethe", evidence={str(v): int(v == 3) for v in range(40)})
+    assert decided.log_z.estimate == pytest.approx(0)
+    with pytest.raises(cumulant.ZeroProbability):
+        cumulant.infer(model, method="bethe", evidence={"0": 1, "1": 1})

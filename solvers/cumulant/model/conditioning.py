@@ -11,12 +11,14 @@ from cumulant.model.assembly import Visible
 from cumulant.model.graph import Beliefs, Graph, independent_factor_beliefs
 from cumulant.model.lowering import lower
 from cumulant.model.pruning import prune
+from cumulant.model.typed import COUNT
 from cumulant.model.typed_graph import TypedGraph
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, kernel
 
 # Reading a model: a logarithm, a weight, a power, a likelihood, and adding up the constant.
 _READING_ROUNDINGS = 8
+_LONG_COUNT = 32  # undecided variables. A shorter count is lowered even for BP, and so prunes states.
 _MAXIMISED_ENTRIES = 2**20  # in noisy factors' tables: more makes more maxima plain ones, and each pass slower
 
 
@@ -39,6 +41,10 @@ class Conditioned:
 
     def margin(self, value: float) -> float:
         return rounding.margin(self.magnitude, value, self.roundings) + self.slack
+
+    def complete(self, memory: float) -> "Conditioned":
+        """With every factor in `graph`, whatever it was made for."""
+        return self
 
     def maximised(self, variables: Ints) -> Bools:
         """Which of `graph`'s variables to maximise over, with the others summed, for these of the source's."""
@@ -85,6 +91,11 @@ class Lowered(Conditioned):
 
     visible: Visible
     is_random: Bools  # for each variable of `graph`: whether it is hidden and the visible ones do not fix it
+    omitted: Bools  # the typed factors that `graph` lacks: none, unless it was made `to_propagate`
+    evidence: Floats
+
+    def complete(self, memory: float) -> Conditioned:
+        return condition(self.source, self.evidence, memory=memory) if self.omitted.any() else self
 
     @property
     def has_hidden(self) -> bool:
@@ -109,13 +120,17 @@ class Lowered(Conditioned):
         return Conditioned.lift_rows(replace(self, variables=self.variables[:count]), rows[:, :count])
 
 
-def _lowered(source: TypedGraph, log_likelihoods: Floats | None, memory: float, noisy_entries: float) -> Lowered:
+def _lowered(
+    source: TypedGraph, log_likelihoods: Floats | None, memory: float, noisy_entries: float, to_propagate: bool
+) -> Lowered:
     """Lower again for as long as the typed factors rule out more of the visible states."""
     evidence = np.zeros(len(source.unary)) if log_likelihoods is None else log_likelihoods.copy()
     while True:
         tables = condition(source.plain, evidence, memory=memory)
         visible = Visible(tables.graph, source.state_start, tables.alive)
-        lowering = lower(source.typed, visible, memory, noisy_entries)
+        free = ragged.reduce_rows(np.add, visible.counts[source.typed.scopes] - 1, source.typed.scope_start)
+        omitted = (source.typed.types == COUNT) & (free > _LONG_COUNT) & to_propagate
+        lowering = lower(source.typed.only(np.flatnonzero(~omitted)), visible, memory, noisy_entries)
         parts = condition(lowering.graph, memory=memory)
         if (kept := parts.alive[: len(tables.graph.unary)]).all():
             break
@@ -125,21 +140,22 @@ def _lowered(source: TypedGraph, log_likelihoods: Floats | None, memory: float, 
     return Lowered(
         source, parts.graph, tables.alive, np.append(tables.variables, hidden), owners[parts.factors],
         tables.magnitude + parts.magnitude, max(tables.roundings, parts.roundings + lowering.roundings), visible,
-        lowering.is_random[parts.variables],
+        lowering.is_random[parts.variables], omitted, evidence,
     )  # fmt: skip
 
 
 def condition(
     source: Graph, log_likelihoods: Floats | None = None, *, keep_idle: bool = False, memory: float = math.inf,
-    to_maximise: bool = False,
+    to_maximise: bool = False, to_propagate: bool = False,
 ) -> Conditioned:  # fmt: skip
     """Absorb evidence, laid out as `source.unary`. Factors of weight 0 go too, unless `keep_idle`.
 
     Typed factors are lowered, or with `keep_idle` expanded. `to_maximise` avoids hidden variables that must be summed.
+    `to_propagate` leaves out the long counts, whose tables grow faster than their scopes, and which BP reads itself.
     Raises `ZeroProbability` if pruning shows that no state is possible.
     """
     if isinstance(source, TypedGraph) and not keep_idle:
-        return _lowered(source, log_likelihoods, memory, _MAXIMISED_ENTRIES * to_maximise)
+        return _lowered(source, log_likelihoods, memory, _MAXIMISED_ENTRIES * to_maximise, to_propagate)
     source = source.expanded()
     unary = source.unary if log_likelihoods is None else source.unary + log_likelihoods
     alive = unary > -np.inf

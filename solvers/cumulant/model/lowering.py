@@ -28,7 +28,7 @@ SMALL_TABLE = 64  # entries: one table joins all its variables, but bounds and s
 _SMALL_SPARSE = 4096  # the same for a sparse factor, whose other forms are built one at a time
 _NARROW = 24  # open factors, up to which elimination will fit. Beyond, clauses are lowered for a search.
 _BLOCK_BITS, _BLOCK_ENTRIES = 12, 2e7  # the most in one link of a clause, and about the most in all of them
-_LONGEST_COUNTER = 4e6  # entries of one chain, beyond which it counts by several short moduli
+_LONGEST_COUNTER = 4e6  # entries in all counters, beyond which the long ones count by several short moduli
 _SHORT_COUNTER = 24  # states, which moduli would not make fewer
 _MODULI = [(m, m + 1, m + 2) for m in range(5, 301, 2)]  # with no common factor
 
@@ -176,7 +176,8 @@ def _cardinality(parts: Assembly, typed: TypedFactors, rank: Longs) -> None:
         for end, counts in ((start[1:] - 1, ons), (start[:-1], typed.arity[factor_of] - ons))
     )
     is_up, sizes = upwards <= downwards, np.minimum(upwards, downwards)
-    is_long = (2.0 * typed.arity * sizes**2 > _LONGEST_COUNTER) & (sizes > _SHORT_COUNTER)
+    is_long = sizes > _SHORT_COUNTER
+    is_long &= (2.0 * typed.arity * sizes**2)[is_long].sum() > _LONGEST_COUNTER
     short = typed.only(np.flatnonzero(~is_long))
     is_up, sizes = is_up[~is_long], sizes[~is_long]
     totals = _count(parts, _one_each(short, np.repeat(is_up, short.arity).astype(np.int64), sizes), rank, typed)

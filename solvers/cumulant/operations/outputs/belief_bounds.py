@@ -38,6 +38,7 @@ def decided_states(possible: NDArray, state_start: NDArray) -> NDArray:
 
 def local_bounds(conditioned: Conditioned, variables: Ints | None, log_z: Bracket, driver: Driver) -> FloatRows:
     """For every state of the source; narrowed only for `variables`, in the time that `driver` has."""
+    conditioned = conditioned.complete(driver.allowance().memory)
     graph = conditioned.graph
     kept = (
         np.flatnonzero(conditioned.variables < conditioned.source.variable_count)

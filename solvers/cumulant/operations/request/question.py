@@ -63,7 +63,9 @@ def solve_question(
         graph, slack = without_barren(graph, evidence, needed, driver)
     # An edge of weight 0 has a joint belief all the same, which only an elimination that keeps the edge can give.
     keep_idle = wants == "factor_beliefs" and (method.may_eliminate or method.name in ("mini_bucket", "importance"))
-    conditioned = condition(graph, evidence, keep_idle=keep_idle, memory=allowance.memory)
+    conditioned = condition(
+        graph, evidence, keep_idle=keep_idle, memory=allowance.memory, to_propagate=method.name == "bethe"
+    )
     if slack:
         conditioned = replace(conditioned, slack=slack)
     task = Task(conditioned.graph, method.options(conditioned), allowance, wants, certificate=certificate)
