@@ -156,7 +156,7 @@ def files(data, names):
             ours = cumulant.load(path)
             assert all(ours.table(v).states == model.table(v).states for v in model.names.variables)
             others = []
-            if path.stat().st_size < 200_000:  # it takes minutes over the larger ones
+            if path.stat().st_size < 60_000:  # it takes minutes over the larger ones
                 others.append(cumulant.from_pgmpy(getattr(readwrite, reader)(str(path)).get_model()))
             path.write_bytes(cumulant.export(model, format.replace("xdsl", "xdsl-pyagrum")))
             others.insert(0, cumulant.from_pyagrum(pyagrum.loadBN(str(path))))

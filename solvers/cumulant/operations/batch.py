@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,20 +13,18 @@ from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge, ZeroProbab
 from cumulant.exact.circuit.cache import network_for
 from cumulant.exact.circuit.network import Network
 from cumulant.limits import MAX_ANSWER_NUMBERS, MAX_STREAMED_NUMBERS
-from cumulant.model import frames
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.graph import Graph
 from cumulant.model.interventions import Interventions, Settings, cut, intervened
 from cumulant.model.model import Model
-from cumulant.model.showing import NOTEBOOK_ROWS, as_html
 from cumulant.numerics.lanes import LANES
-from cumulant.operations.batches import compiled_cases, parts, shots, stacking
+from cumulant.operations.batches import compiled_cases, parts, shots
+from cumulant.operations.batches.batch_result import BatchResult
 from cumulant.operations.batches.cases import Cases, ListedCases, TabledCases
-from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseResults, Counts
+from cumulant.operations.batches.results import CaseProblem, CaseResult, CaseResults
 from cumulant.operations.infer import answer
 from cumulant.operations.outputs.asked import Asked, Output
 from cumulant.operations.outputs.log_evidence import model_log_z
-from cumulant.operations.outputs.notebook import Result
 from cumulant.operations.request.entry import operation
 from cumulant.operations.request.methods import MethodSpec
 from cumulant.operations.request.question import tempered
@@ -35,7 +32,6 @@ from cumulant.operations.request.side_questions import side_driver
 from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
 from cumulant.solving.budget import Budget, Control, Progress
-from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
 from cumulant.solving.journal import Part
 
@@ -44,31 +40,6 @@ _BYTES_PER_NUMBER, _BYTES_PER_CASE = 80, 1000  # in the results and in their JSO
 _EXPLAINED_CASES = 20  # impossible ones whose conflict is named: each takes as long as thousands of answers
 _CUT_MODELS = 8  # kept for cases with the same interventions, which then share the model's log Z
 _WORK_PER_STEP = 30_000_000  # entries of the circuit
-
-
-@dataclass
-class BatchResult(Result):
-    results: Sequence[CaseResult | CaseProblem]
-    counts: Counts
-    diagnostics: Diagnostics
-
-    def to_arrays(self) -> dict[str, Any]:
-        """`status` and each output, shaped as one case's, with an array over the cases in place of each number."""
-        return stacking.arrays(stacking.stacked(self.results))
-
-    def to_frame(self, library: str | None = None) -> Any:
-        """A DataFrame with a row for each case. By default it has the library and index of `data`, or is pandas'."""
-        own, index = vars(self).get("_like", ("pandas", None))
-        return stacking.frame(stacking.stacked(self.results), library or own, index)
-
-    def _repr_html_(self) -> str:
-        return super()._repr_html_() + as_html(stacking.cells(stacking.stacked(self.results[: NOTEBOOK_ROWS + 1])))
-
-    def like(self, data: Any) -> "BatchResult":
-        """Makes `to_frame` follow the DataFrame that the cases came from."""
-        if frames.is_frame(data):
-            vars(self)["_like"] = frames.library_of(data), getattr(data, "index", None)
-        return self
 
 
 @operation
