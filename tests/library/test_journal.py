@@ -137,6 +137,11 @@ def test_a_resumed_run_answers_with_the_earlier_beliefs_until_its_own_are_as_goo
         assert (solution.beliefs().variables[1], solution.bracket.estimate) == (up, 1 + up)
 
 
+@pytest.mark.parametrize(("seconds", "spent", "kept"), [(15, 12, 0), (600, 100, 100), (600, 590, 480)])
+def test_a_resumed_run_has_the_time_to_build_its_bounds_again(seconds, spent, kept):
+    assert kept <= Driver(Budget(seconds), Control(spent=spent)).kept_seconds() < kept + 10
+
+
 def test_an_inherited_bracket_does_not_end_a_run_that_has_yet_to_earn_its_beliefs():
     solution = run(LocalJournal(), Step("set up"), believing(0.7, 0.01), gap=2, known=Bracket(1, 2))
     assert (solution.beliefs().variables[1], solution.bracket.width) == (0.7, 1)

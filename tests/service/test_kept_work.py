@@ -11,6 +11,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import psutil
@@ -150,14 +151,19 @@ def test_a_result_that_cannot_be_stored_fails_its_job_and_no_other(server, clien
 
 def test_a_worker_joins_a_batch_and_dies_and_every_case_is_answered_once(tmp_path, postgres):
     shared = {"database_url": postgres.new_database(), "workers": 1, "precompile": False}
-    with Server(tmp_path / "a", **shared) as server, server.client() as client:
+    with ExitStack() as stack:
+        servers = [stack.push(Server(tmp_path / name, name, **shared).launch()) for name in ("serve", "worker")]
+        server, worker = (each.wait_until_ready() for each in servers)
+        client = stack.enter_context(server.client())
+        worker.process.send_signal(signal.SIGSTOP)  # so that the server leads
         job_id = submit(client, slow_batch(4000, 0.1), BATCH)
-        job_when(client, job_id, lambda job: job["progress"]["done"])
-        with Server(tmp_path / "b", "worker", **shared) as worker:
-            wait_for(lambda: len(postgres.rows(shared["database_url"], _FINISHERS)) == 2, what="a helper's part")
-            assert ended(client, submit(client, {"model": chain()}))["status"] == "succeeded"
-            assert sum(line["parts"] for line in wait_for(lambda: worker.events("helped")))
-            wait_for(lambda: len(postgres.rows(shared["database_url"], _HOLDERS)) == 2, what="the helper's return")
+        job_when(client, job_id, lambda job: job["status"] == "running")
+        worker.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: len(postgres.rows(shared["database_url"], _FINISHERS)) == 2, what="a helper's part")
+        assert ended(client, submit(client, {"model": chain()}))["status"] == "succeeded"
+        assert sum(line["parts"] for line in wait_for(lambda: worker.events("helped")))
+        wait_for(lambda: len(postgres.rows(shared["database_url"], _HOLDERS)) == 2, what="the helper's return")
+        worker.stop(signal.SIGKILL)
         job = client.post(f"/v1/jobs/{job_id}/cancel").json()
     assert [case["id"] for case in job["result"]["results"]] == [f"={n}" for n in range(4000)]
     assert (job["attempts"], sum(job["result"]["counts"].values())) == (1, 4000)

@@ -79,6 +79,8 @@ def _prepare_for_interruption(asked: Asked, driver: Driver) -> None:
     """A job that asks for more than a checkpoint holds starts again with its whole budget."""
     is_held = asked.outputs <= _CHECKPOINTED and asked.method.name not in _WITH_OUTPUTS_OF_THEIR_OWN
     driver.checkpoints = is_held and driver.control.journal.keeps
+    if asked.method.name == "monte_carlo":  # whose replicas are kept
+        driver.rebuilding_seconds = 0.0
     if "certificate" in asked.outputs or asked.method.name == "trw":  # what it shows must be what gave the bound
         driver.control = replace(driver.control, known=Bracket())
 

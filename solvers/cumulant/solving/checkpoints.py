@@ -17,7 +17,7 @@ _KEY = "answer"
 _MOST_SHARE = 0.02  # of the time, for reading the beliefs: more saves a huge model's more often
 
 
-def checkpointed(steps: Steps, journal: Journal, elapsed: Callable[[], float]) -> Steps:
+def checkpointed(steps: Steps, journal: Journal, spent: Callable[[], float]) -> Steps:
     """The steps, with an earlier run's estimate and beliefs until this run has caught up with it."""
     earlier, began = journal.load(_KEY), clock()
     own, has_news, rested = Solution(), False, 0.0
@@ -33,7 +33,7 @@ def checkpointed(steps: Steps, journal: Journal, elapsed: Callable[[], float]) -
                 earlier = None
             if has_news and clock() > rested and journal.due(_KEY) and not step.exact:
                 reading = clock()
-                journal.save(_KEY, earlier or _record(own, reading - began), elapsed())
+                journal.save(_KEY, earlier or _record(own, reading - began), spent())
                 has_news, rested = False, reading + (clock() - reading) / _MOST_SHARE
             yield step if earlier is None else _standing_in(earlier, step)
     if earlier is not None and own.beliefs is not None:  # it has ended by itself, as an uninterrupted run would have

@@ -15,6 +15,8 @@ from cumulant.solving.diagnostics import Diagnostics, Gives, Run, Stop, TracePoi
 from cumulant.solving.steps import Allowance, Certificate, Step, Steps
 
 _TRACE_POINTS = 1000
+# The least that a resumed job gets, as its solvers' tables and trees are lost. Less ends it with a wider bracket.
+_REBUILDING_SECONDS = 120.0
 _TOO_COARSE = (
     "The log-weights are so large that rounding can change a probability many times over, so the beliefs are estimates."
 )
@@ -72,12 +74,17 @@ class Driver:
         self.held = 0.0  # bytes kept back for the outputs
         self.checkpoints = False  # the answer is what `checkpoints.checkpointed` can save
         self.saves_all_it_earns = False  # so the time of each better bracket counts, even if the run is interrupted
+        self.rebuilding_seconds = _REBUILDING_SECONDS
         self._started = clock() - self.control.spent
         self._runs: dict[tuple[str, Gives], Run] = {}
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def elapsed(self) -> float:
         return clock() - self._started
+
+    def kept_seconds(self) -> float:
+        """What a run that took over now would not get again."""
+        return max(min(self.elapsed(), self.budget.seconds - self.rebuilding_seconds), 0.0)
 
     def seconds_left(self) -> float:
         return self.budget.seconds - self.reserve - self.elapsed()
@@ -167,5 +174,5 @@ class Driver:
             del self.trace[1::2]
         self.trace.append(TracePoint(now, bracket.lower, bracket.upper, bracket.estimate, bracket.error))
         if self.saves_all_it_earns:
-            self.control.journal.save("clock", {}, now)
+            self.control.journal.save("clock", {}, self.kept_seconds())
         self.control.on_progress(Progress(now, bracket))

@@ -78,7 +78,7 @@ def solve_question(
 
         steps = typed.before(steps, task, recognised._replace(slack=recognised.slack + slack), evidence)
     if headline and driver.checkpoints:
-        steps = checkpointed(steps, driver.control.journal, driver.elapsed)
+        steps = checkpointed(steps, driver.control.journal, driver.kept_seconds)
     solution = driver.solve(steps, allowance, headline=headline)
     return Solved(conditioned, solution, wants, driver.warn)
 
