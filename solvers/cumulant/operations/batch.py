@@ -79,13 +79,13 @@ def infer_batch(
     driver.allowance().require(size * (1 if is_job else given.count), "the batch's answer")
     driver.warnings += given.warnings
     batch = _Batch(asked, given, beta, driver)
-    outputs = asked.outputs - {"trace", "certificate"} | {"log_z"}
+    reported = asked.outputs - {"trace", "certificate"} | {"log_z"}
     results: Sequence[CaseResult | CaseProblem] = []
     if is_job:  # the journal gets the results
-        counts = parts.answer_in_parts(batch.answer, given.count, size, outputs, driver)
+        counts = parts.answer_in_parts(batch.answer, given.count, size, reported, driver)
     else:
         results = answered = batch.answer(Part(range(given.count)))
-        counts = answered.counts(outputs)
+        counts = answered.counts(reported)
     if counts.not_attempted or driver.stop == "cancelled":
         driver.stop = "cancelled" if driver.control.cancelled() else "time"
     elif given.count and counts.failed == given.count:
@@ -93,7 +93,7 @@ def infer_batch(
     if counts.not_attempted:
         driver.warn(f"{counts.not_attempted:,} of the {given.count:,} cases were not attempted.")
     exact = counts.exact and not counts.approximate
-    return BatchResult(results, counts, driver.diagnostics(sorted(outputs) if exact else [])).like(data)
+    return BatchResult(results, counts, driver.diagnostics(sorted(reported) if exact else [])).like(data)
 
 
 class _Batch:
