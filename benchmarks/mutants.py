@@ -78,6 +78,7 @@ MUTANTS = [
     Mutant("maxima/most_probable", "upper=step.upper / beta", "upper=step.upper / beta - 0.1", "cooled"),
     Mutant("methods/few_labels/merging", "+ weight * state.log_q[", "+ state.log_q[", "merged"),
     Mutant("methods/few_labels/merging", "/= total * (1 +", "/= 0.2 * total * (1 +", "merged"),
+    Mutant("maxima/dominance", "> roundings * sizes[label]", "> -0.5", "branch"),
     Mutant("maxima/dual", "return value, EPSILON", "return value, 0", "most_probable"),
     Mutant("belief_bounds/weitz", "slack = EPSILON", "slack = 0", "margins or brackets"),
     Mutant("belief_bounds/boxes", "np.repeat(EPSILON", "np.repeat(0", "margins or brackets"),

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 
 from cumulant.exact import decode
 from cumulant.maxima import alternatives, proof
+from cumulant.maxima.dominance import undominated
 from cumulant.maxima.neighbourhoods import Neighbourhoods
 from cumulant.model.graph import Graph
 from cumulant.solving.incumbent import Incumbent
@@ -21,7 +22,7 @@ from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 def levels(seed):
     """Search alone, search on small buckets, or everything."""
     first, most = [(16, 0), (4, 4), (8, 8), (16, 16), (16, 2**19)][seed % 5]
-    return patch.multiple(proof, _FIRST_ROWS=first, _MOST_ROWS=most, _LEAST_TRIAL=1e-9)
+    return patch.multiple(proof, _FIRST_ROWS=first, _MOST_ROWS=most)
 
 
 def tangled(seed, variables=11):
@@ -31,10 +32,10 @@ def tangled(seed, variables=11):
     for _ in range(rng.integers(8, 35)):
         scope = rng.permutation(variables)[: rng.choice([2, 2, 3, 4])]
         table = rng.normal(size=states[scope].prod()) * 2
-        table = table.round() if seed % 3 == 0 else table
+        table = table.round() * [1, 0.7][seed % 2] if seed % 3 == 0 else table
         table[1:][rng.random(len(table) - 1) < 0.15] = [0.0, -np.inf, -1e12, -9.0][seed // 5 % 4]
         factors.append((scope, rng.permutation(table)))
-    return Graph.from_factors(states, factors, rng.normal(size=states.sum()).round(seed % 3))
+    return Graph.from_factors(states, factors, rng.normal(size=states.sum()).round(seed % 3) * (seed % 2 == 0))
 
 
 def proved(graph, largest):
@@ -76,6 +77,21 @@ def test_it_lists_the_heaviest_states(seed):
         heaviest = np.sort(truth.log_weights[possible])[::-1][: ranking.count]
         assert ranking.is_proved
         assert [each.log_weight for each in ranking.states] == pytest.approx(heaviest, rel=1e-12, abs=1e-7)
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_dead_ends_are_in_no_best_state(seed):
+    rng = np.random.default_rng(seed)
+    edges = [rng.permutation(4)[:2] for _ in range(5)]
+    tables = np.where(rng.random((5, 16)) < 0.1 * (seed % 2), -np.inf, rng.integers(3, size=(5, 16)) / 10)
+    graph = Graph.from_factors(
+        [4] * 4, zip(edges, tables, strict=True), rng.integers(5, size=16) / 10 - np.tile([0, 0, 0, 9], 4)
+    )
+    truth, is_alive = Truth(graph), finish(undominated(graph))
+    largest = truth.log_weights.max()
+    assert largest == -np.inf or is_alive[truth.rows[truth.log_weights > largest - 1e-9] + graph.state_start[:-1]].all()
+    assert graph.has_zeros or not is_alive[3::4].any()
 
 
 def test_neighbourhoods_make_moves_that_no_single_change_can():

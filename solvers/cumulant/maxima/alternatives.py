@@ -28,7 +28,7 @@ from cumulant.solving.bracket import Bracket
 from cumulant.solving.branching import BestFirst, Splitting
 from cumulant.solving.driver import Solution
 from cumulant.solving.incumbent import Incumbent
-from cumulant.solving.pausing import as_steps
+from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Solver, Step, Steps, Task, lifted, within
 from cumulant.structure.feasible import indicator
 
@@ -114,8 +114,13 @@ def _nearby(ranking: Ranking) -> Steps:
 
 class _Listing(Proof):
     def __init__(self, ranking: Ranking, allowance: Allowance) -> None:
-        super().__init__(ranking, allowance, keeps_dominated=True)
+        super().__init__(ranking, allowance)
         self._count = ranking.count
+
+    def _candidates(self) -> Pausing[Bools]:
+        """A dominated label may be in the second-best state."""
+        yield
+        return np.ones(len(self._best.graph.unary), np.bool_)
 
     def _take(self, state: Ints, cost: int, rounds: Sequence[Round]) -> Steps:
         """The cheapest ways back through the rounds. Each leaves one before it at one more variable, later than the

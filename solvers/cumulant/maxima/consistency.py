@@ -37,8 +37,8 @@ class Costs(NamedTuple):
 
 
 class Consistency:
-    def __init__(self, network: Network, ceiling: int) -> None:
-        self._network, self.links, tables = network, link(network), network.tables
+    def __init__(self, network: Network, ceiling: int, has_overlaps: bool) -> None:
+        self._network, self.links, tables = network, link(network, has_overlaps), network.tables
         labels, is_variable = np.diff(self.links.label_start), self.links.variable >= 0
         self._own = ragged.positions(self.links.label_start, np.flatnonzero(is_variable))
         self._theirs = ragged.positions(ragged.starts(network.labels), self.links.variable[is_variable])

@@ -12,13 +12,14 @@ from cumulant.maxima.consistency import CEILING, DROPPED, FLOOR, WORK, Consisten
 from cumulant.maxima.links import Links
 from cumulant.maxima.network import DEAD, Network
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import Floats, Ints, Longs, Out, inlined, strict_bare_kernel, u
+from cumulant.numerics.kernels import Ints, Longs, Out, inlined, strict_bare_kernel, u
 
 PAUSED, FOUND, EXHAUSTED, FULL = range(4)
 _TOP, _OPENING, _CONFLICT, _SWEEPS, _IS_BACKWARD, _COST = range(6)
 _FRAME = 4  # numbers that follow a branch's costs on the stack
 _LEAST_BLAME = 1e-3  # so that before any failure the variable with most factors goes first
-_WORTH_A_SWEEP = 0.02  # of the gap, gained by the last: less gives fewer nodes, and slower ones
+# A sweep that drops no more labels, and gains no more of the gap, is a node's last. Less gives fewer and slower nodes.
+_FEW_LABELS, _SMALL_GAIN = 3, 0.1
 
 
 class _Tree(NamedTuple):
@@ -26,20 +27,16 @@ class _Tree(NamedTuple):
     stack: Longs  # for each open branch: the costs before it, and then their floor, its node, its label and its start
     incident_start: Longs
     incident: Ints
-    tuning: Floats
-
-
-TUNING = np.array([0.02, 0, 2])
 
 
 class DepthFirst:
     """Searches the states that cost less than a ceiling, and can start again with another and what it has learned."""
 
-    def __init__(self, network: Network, ceiling: int, memory: float) -> None:
-        self._root, self._memory = Consistency(network, ceiling), memory
+    def __init__(self, network: Network, ceiling: int, has_overlaps: bool, memory: float) -> None:
+        self._root, self._memory = Consistency(network, ceiling, has_overlaps), memory
         start, slots = ragged.group_by(network.tables.scopes, len(network.labels))
         factors = ragged.row_of(network.tables.scope_start)[slots]
-        self._tree = _Tree(np.zeros(6, np.int64), np.empty(0, np.int64), start, factors, TUNING)
+        self._tree = _Tree(np.zeros(6, np.int64), np.empty(0, np.int64), start, factors)
         self.state = np.zeros(len(network.labels), np.int32)
         self.restart(ceiling)
 
@@ -176,17 +173,9 @@ def _search(links: Links, costs: Costs, tree: _Tree, work: int, state: Out[Ints]
             continue
         before, totals[DROPPED] = totals[FLOOR], 0
         sweep(links, costs, not place[_IS_BACKWARD], work > 0, -1 if place[_SWEEPS] else place[_OPENING])
-        place[_IS_BACKWARD], place[_SWEEPS], gap = (
-            1 - place[_IS_BACKWARD],
-            place[_SWEEPS] + 1,
-            totals[CEILING] - totals[FLOOR],
-        )
-        if (
-            gap <= 0
-            or place[_SWEEPS] < tree.tuning[2]
-            or totals[DROPPED] > tree.tuning[1]
-            or totals[FLOOR] - before > tree.tuning[0] * gap
-        ):
+        place[_IS_BACKWARD], place[_SWEEPS] = 1 - place[_IS_BACKWARD], place[_SWEEPS] + 1
+        gap = totals[CEILING] - totals[FLOOR]
+        if gap <= 0 or totals[DROPPED] > _FEW_LABELS or totals[FLOOR] - before > _SMALL_GAIN * gap:
             continue
         if place[_OPENING] == place[_CONFLICT]:
             place[_CONFLICT] = -1

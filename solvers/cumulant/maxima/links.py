@@ -29,10 +29,10 @@ class Links(NamedTuple):
     columns: Ints
 
 
-def link(network: Network) -> Links:
+def link(network: Network, has_overlaps: bool) -> Links:
     tables, count = network.tables, len(network.labels)
     owner = ragged.row_of(tables.scope_start)
-    overlap_start, overlaps, sides, slots = _overlaps(tables, owner, count)
+    overlap_start, overlaps, sides, slots = _overlaps(tables, owner, count, has_overlaps)
     variables = np.flatnonzero(network.labels > 1).astype(np.int32)
     node_of = np.cumsum(network.labels > 1) - 1
     nodes = np.append(node_of[tables.scopes[slots]], len(variables) + sides[:, 0])
@@ -54,11 +54,11 @@ def link(network: Network) -> Links:
     return links
 
 
-def _overlaps(tables: Tables, owner: Ints, count: int) -> tuple[Longs, Ints, np.ndarray, np.ndarray]:
+def _overlaps(tables: Tables, owner: Ints, count: int, are_wanted: bool) -> tuple[Longs, Ints, np.ndarray, np.ndarray]:
     """The overlaps' scopes, their (overlap, factor) pairs, and the slots that still need a link to their variable."""
     from scipy.sparse import coo_array, csgraph
 
-    wide = np.flatnonzero(np.diff(tables.scope_start)[owner] > 2).astype(np.int32)
+    wide = np.flatnonzero((np.diff(tables.scope_start)[owner] > 2) & are_wanted).astype(np.int32)
     start, members = ragged.group_by(tables.scopes[wide], count)
     shared = np.empty((_PARTNERS * len(wide), 2), np.int32)
     shared = shared[: _pair_slots(tables, owner, start, wide[members], np.zeros(len(tables.count), np.int32), shared)]

@@ -14,12 +14,14 @@ import numpy as np
 
 from cumulant.model.graph import Graph, GraphArrays
 from cumulant.numerics import ragged, rounding
-from cumulant.numerics.kernels import Floats, Ints, LongRows, Longs, Out, kernel, u
+from cumulant.numerics.kernels import Bools, Floats, Ints, LongRows, Longs, Out, kernel, u
 
 DEAD = 2**61  # the cost of a label that is ruled out. Two of them add without overflow.
 BYTES_PER_ROW = 16
 _ROUNDINGS = 70  # NumPy adds the peaks in pairs, so each passes through fewer than 64 additions
 _TIES = 1e-10  # for each term: less makes an exact answer narrower, and slower to prove where many states tie
+_SAMPLE, _DIVISORS = 20, 6  # the factors first tried for a common step, and the fractions of their least term
+_LEAST_STEP, _MOST_STEPS, _STEP_SLACK = 1e-6, 1e9, 1e-4  # so that rounding never amounts to the slack's share of a step
 _RANGE = 2.0**58  # units between the peaks and the lightest state of interest
 
 
@@ -80,6 +82,7 @@ class Scale:
         self._top = float(self._unary_peaks.sum() + graph.peaks.sum() + graph.constant)
         self._depth = min(self._top - lightest, 1.001 * _spread(graph)) + 1e-3 * (1 + 1e-6 * graph.magnitude)
         self._unit = 2.0 ** math.ceil(math.log2(self._depth / _RANGE))
+        self._step, self._misfit = _common_step(graph, self._unary_peaks)
         self.coarseness = self._unit * (graph.variable_count + graph.factor_count)  # the most that a cost is rounded by
 
     def tolerance(self, log_weight: float) -> float:
@@ -94,22 +97,49 @@ class Scale:
     def ceiling(self, log_weight: float) -> int:
         """The least cost of a state that is no better than one of this weight."""
         wanted = self._top - log_weight - self.tolerance(log_weight)
+        if self._step and wanted < math.inf:  # the next better state is a whole step away
+            wanted = min(
+                wanted, self._top - log_weight - self._step * (1 - _STEP_SLACK) + 4 * self.tolerance(log_weight)
+            )
         return math.ceil(min(wanted, self._depth) / self._unit)
 
     def upper(self, cost: int) -> float:
         """The most that a state of at least this cost weighs."""
-        value = self._top - self._unit * cost
+        value, depth = self._top - self._unit * cost, self._unit * cost
+        if self._step and depth < _MOST_STEPS * self._step:
+            value = min(value, self._top - self._step * math.ceil(depth / self._step - _STEP_SLACK / 2) + self._misfit)
         return value + rounding.margin(self._graph.magnitude, value, _ROUNDINGS)
 
-    def network(self, ceiling: int) -> Network:
+    def network(self, ceiling: int, is_alive: Bools) -> Network:
         graph, size = self._graph, self._graph.entry_start[-1]
         unary = np.minimum((np.repeat(self._unary_peaks, graph.states) - graph.unary) / self._unit, DEAD)
+        unary[~is_alive] = DEAD
         tables = Tables(
             graph.scope_start.copy(), graph.scopes.copy(), np.empty(graph.factor_count, np.int64),
             np.empty(graph.factor_count, np.int64), np.empty(size, np.int64), np.empty(size, np.int64),
         )  # fmt: skip
         _list_rows(graph.arrays, graph.peaks, bits_for(graph.states), 1 / self._unit, float(ceiling), tables)
         return Network(graph.states.copy(), unary.astype(np.int64), tables, 0)
+
+
+def _common_step(graph: Graph, unary_peaks: Floats) -> tuple[float, float]:
+    """A number of which every term is a multiple below its peak, or 0, and how far a state may be from one."""
+    step, misfit = 0.0, 0.0
+    for part in (graph.with_factors(np.arange(min(graph.factor_count, _SAMPLE))), graph):
+        start = np.append(graph.state_start[:-1], len(graph.unary) + part.entry_start)
+        depths = np.repeat(np.append(unary_peaks, part.peaks), np.diff(start)) - np.append(graph.unary, part.entries())
+        depths[depths == np.inf] = 0.0
+        least = float(depths.min(where=depths > _LEAST_STEP, initial=np.inf))
+        if least == np.inf or depths.max() > _MOST_STEPS * least / _DIVISORS:
+            return 0.0, 0.0
+        for step in least / np.arange(1, _DIVISORS + 1):
+            misfits = np.abs(depths - step * np.round(depths / step)) + 4 * rounding.EPSILON * depths
+            misfit = float(ragged.reduce_rows(np.maximum, misfits, start).sum())
+            if misfit <= min(_TIES * len(start), _STEP_SLACK * step / 8):
+                break
+        else:
+            return 0.0, 0.0
+    return float(step), misfit
 
 
 def _spread(graph: Graph) -> float:

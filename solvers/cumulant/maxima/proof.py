@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 
 from cumulant.maxima.consistency import Consistency
 from cumulant.maxima.depth_first import EXHAUSTED, FOUND, FULL, DepthFirst
+from cumulant.maxima.dominance import undominated
 from cumulant.maxima.elimination import Round, eliminate
 from cumulant.maxima.network import Network, Scale
 from cumulant.model.graph import Graph
-from cumulant.numerics.kernels import Ints, Longs, clock
+from cumulant.numerics.kernels import Bools, Ints, Longs, clock
 from cumulant.solving import costs
+from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Step, Steps
 
 METHOD = "branch_and_bound"
@@ -36,7 +38,8 @@ _SEARCH_GROWTH = 4.0  # of the work from one ceiling to the next: less gives mor
 _BYTES_A_ROW, _BYTES_A_SLOT = 110, 200
 _WORKING_MEMORY = 0.3  # the share for joins, or for the stack of a search
 _LEAST_PASSES = 10
-_LEAST_TRIAL = 0.002  # seconds of search on a level
+_TRIAL = 1.5  # times a level's own time, that it is searched for: more delays the levels that a lattice needs
+_LOYALTY = 3.0  # by which the best level's time grows for each that fails to beat it
 
 
 class Record(Protocol):
@@ -59,8 +62,8 @@ class _Level:
 class Proof:
     """Its steps have upper bounds, and it offers the states that it finds to `best`."""
 
-    def __init__(self, best: Record, allowance: Allowance, keeps_dominated: bool = False) -> None:
-        self._best, self._allowance, self._keeps_dominated, graph = best, allowance, keeps_dominated, best.graph
+    def __init__(self, best: Record, allowance: Allowance) -> None:
+        self._best, self._allowance, graph = best, allowance, best.graph
         self.is_done, self.upper = False, math.inf  # once done, no state is better than `best`
         self.memory = 0.0  # the most that it has held
         self.fits = self._fits(np.diff(graph.entry_start), graph.arity, 0)
@@ -76,9 +79,10 @@ class Proof:
 
     def run(self) -> Steps:
         best = self._best
+        is_alive = (yield from as_steps(self._candidates(), METHOD)) if self.fits else np.empty(0, np.bool_)
         while self.fits and not self.is_done:
             self._scale, self._rounds = Scale(best.graph, best.value), []
-            self._floor, self._network = 0, self._scale.network(self._ceiling)
+            self._floor, self._network = 0, self._scale.network(self._ceiling, is_alive)
             yield Step(METHOD)
             yield from self._climb_levels()
             if not self._is_closed:
@@ -89,6 +93,9 @@ class Proof:
             )
             step, self.is_done = self._bound(self._floor), is_done
             yield step
+
+    def _candidates(self) -> Pausing[Bools]:
+        return undominated(self._best.graph)
 
     @property
     def _working(self) -> float:
@@ -109,18 +116,20 @@ class Proof:
         return Step(METHOD, upper=self.upper, iterations=len(self._rounds))
 
     def _climb_levels(self) -> Steps:
+        """A new level and the best so far each search for longer than the new one took to make."""
         most_rows, leader, misses = 0, None, 0
         while most_rows <= _MOST_ROWS and self._has_room() and not self._is_closed:
-            began, before = clock(), self._network.labels.sum()
+            began, before, self._has_overlaps = clock(), self._network.labels.sum(), most_rows > 0
             yield from self._tighten(most_rows)
+            is_new = most_rows <= _FIRST_ROWS or self._network.labels.sum() < before
             most_rows = max(_FIRST_ROWS, most_rows * _ROWS_GROWTH)
-            if self._is_closed or not self._has_room() or (leader and self._network.labels.sum() == before):
-                continue
-            level, seconds = self._level(), max(clock() - began, _LEAST_TRIAL)
-            yield from self._search(level, seconds)
-            leader, misses = (level, 0) if leader is None or level.reached > leader.reached else (leader, misses + 1)
-            del level
-            yield from self._search(leader, seconds * (2**misses - 1))
+            if is_new and not self._is_closed and self._has_room():
+                level, seconds = self._level(), _TRIAL * (clock() - began)
+                yield from self._search(level, seconds)
+                if leader is not None:
+                    yield from self._search(leader, seconds * _LOYALTY**misses)
+                leader, misses = (leader, misses + 1) if leader and leader.reached >= level.reached else (level, 0)
+                del level
         if leader is not None:
             yield from self._search(leader, math.inf)
 
@@ -154,7 +163,7 @@ class Proof:
                 return
 
     def _ascend(self) -> Steps:
-        at, rows = Consistency(self._network, self._ceiling), self._network.rows
+        at, rows = Consistency(self._network, self._ceiling, self._has_overlaps), self._network.rows
         floors, work = [at.floor], 1
         while not self._is_closed and (at.work < _ASCENT_WORK or len(floors) <= _LEAST_SWEEPS // 2):
             yield Step(METHOD)
@@ -169,14 +178,14 @@ class Proof:
     def _level(self) -> _Level:
         network = self._network
         rise = _FIRST_RISE * (self._ceiling - network.floor)
-        search = DepthFirst(network, self._ceiling, self._working)
+        search = DepthFirst(network, self._ceiling, self._has_overlaps, self._working)
         search.restart(network.floor + math.ceil(rise))
         return _Level(network, tuple(self._rounds), search, network.floor, rise)
 
     def _search(self, level: _Level, seconds: float) -> Steps:
         end, search = clock() + seconds, level.search
         while clock() < end and not self._is_closed:
-            outcome = search.advance(self._ceiling, int(min(_WORK_A_STEP, 2e8 * seconds)))
+            outcome = search.advance(self._ceiling, int(min(_WORK_A_STEP, seconds / costs.GATHERED_ENTRY + 1)))
             if outcome == FULL:
                 return
             if outcome == FOUND:

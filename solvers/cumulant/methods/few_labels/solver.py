@@ -29,11 +29,11 @@ _FIRST_SWEEPS, _LATER_SWEEPS = 14, 4  # at most
 # That a variable's merged labels may have. Less is a truer graph, and a looser bound on it.
 _FIRST_MASSES, _LEAST_MASS = (1e-3, 1.5e-2), 1e-13
 _SMALLER = 0.22  # of the entries, that the first of those masses to be used must leave
-_REFINING = 10.0  # of the masses, after a round that ended early
+_REFINING = 2.0  # of the masses after a round, and its cube after one that ended early
 _TOO_HEAVY = 3.0  # times the mass intended, from which a merged label is split further
 _FIRST_KEPT, _KEPT_STEP = 1e-3, 20.0  # the least belief of a label in the lower bound, and what it falls by
 _SETTLED = 0.003  # of the labels, that a sweep may move
-_FIRST_SHARES = (0.07,)  # of the time, for the rounds that find such labels
+_FIRST_SHARES = (0.07, 0.45)  # of the time left, for the first rounds
 _EXACT_SHARE = 0.05  # of the time, for an exact sum
 _CLOSE = 0.1  # a width under which the likely labels' beliefs are worth giving
 _BYTES_AN_ENTRY = 24
@@ -74,8 +74,8 @@ class _Rounds:
             yield from self._bound_below(beliefs, _EXACT_SHARE * min(seconds_left(), 1e3))
             yield self._estimate()
             masses = masses * np.minimum(_TOO_HEAVY * target / np.maximum(found, 1e-300), 1.0)
-            if is_early:
-                masses, target = masses / _REFINING, target / _REFINING
+            refining = _REFINING ** (3 if is_early else 1)
+            masses, target = masses / refining, target / refining
             masses = np.maximum(masses, _LEAST_MASS)
             yield from self._sweep(masses, _LATER_SWEEPS)
 
