@@ -28,6 +28,9 @@ _LAST_PASSES = (
     16  # that the last plan must have time for: fewer buy larger regions, which are left further from their best
 )
 _SETTLED = 0.005  # of a plan's whole gain. When five passes add less, a larger plan pays better.
+_RACE_SHARE = 0.12  # of the time left, after which a round tries no more recipes than its first two
+_HANDICAP = 0.005  # of the race's whole gain, for each place down the table: small plans say little about near ties
+_UNSTEADY_PASSES = 20  # in which a bound that has risen is not taken to have settled
 _GROWTH = 4  # of the work from one round to the next: less wastes more on plans that are thrown away
 _ORDERING_SHARE = 0.15  # of the time left that one order may take
 _FAINT = 1e-4  # fill that an order ignores, which keeps the ordering linear
@@ -44,12 +47,13 @@ class Recipe(NamedTuple):
 
 SWEEP, NARROW, USUAL = Recipe("sweep"), Recipe("narrow"), Recipe(0.15)
 LEAN = Recipe("sweep", Style(overlap=1.0, lead=math.inf, links=1))  # the fewest regions, for the largest graphs
-RECIPES = (
+RECIPES = (  # a short budget races only the first few
     USUAL,  # the weakest variables first, but degree counts most
-    NARROW,  # where exact elimination is nearly in reach
-    SWEEP,  # lattices
+    Recipe(0.5, uncertainty=1.0),  # where most variables are nearly decided
     Recipe(0.0),  # least degree
-    Recipe(0.5, uncertainty=0.5),  # where most variables are nearly decided
+    SWEEP,  # lattices
+    NARROW,  # where exact elimination is nearly in reach
+    Recipe(0.5, uncertainty=0.5),
 )
 
 
@@ -67,6 +71,7 @@ class Search:
         self.marginals = task.start
         self.pace = 1.3 * costs.USUAL_UNIT  # seconds for each unit of work, as last measured
         self.memory = task.allowance.memory - 16 * len(self.graph.scopes) - 50 * self.graph.factor_count
+        self._order_bytes = 60 * (self.graph.variable_count + self.graph.factor_count)
         self._strengths: Floats | None = None
         self._ordered: dict[tuple[str | float, float], Ordered | None] = {}
         self._sizes: dict[Recipe, tuple[float, float]] = {}  # the bits and work of the last plan
@@ -134,8 +139,14 @@ class Search:
             order = order[np.argsort(self.maximised[order], kind="stable")]
         ordered = None if order is None else (yield from in_order(graph, order, self._strengths, uncertainty))
         self._ordered[key] = ordered
-        self.memory -= 60 * (graph.variable_count + graph.factor_count) * (len(self._ordered) > 1)
+        self.memory -= self._order_bytes * (len(self._ordered) > 1)
         return ordered
+
+    def _forget_guided_orders(self) -> None:
+        """The marginals that they went by have improved."""
+        for key in [key for key in self._ordered if key[1]]:
+            del self._ordered[key]
+            self.memory += self._order_bytes
 
     def begin(self, plan: Plan) -> Pausing[Relaxation]:
         relaxation = Relaxation(plan, self.task.wants == "factor_beliefs")
@@ -162,7 +173,8 @@ class Search:
             self.iterations += 1
             residual = history[-6] - history[-1] if len(history) > 6 else None
             enough = max(tolerance, share * (history[:4][-1] - history[-1]))
-            converged = not relaxation.plan.is_split or (residual is not None and residual <= enough)
+            is_steady = bound - history[-1] <= enough or len(history) > _UNSTEADY_PASSES
+            converged = not relaxation.plan.is_split or (is_steady and residual is not None and residual <= enough)
             report = Step(METHOD, upper=bound, iterations=self.iterations, residual=residual, converged=converged)
             if bound <= self.best:
                 self.best = bound
@@ -211,12 +223,15 @@ class Search:
         if self.least_work > self.affordable(2 * _LAST_PASSES):
             yield from self._only_plan()
             return
-        largest = 0.0
+        largest = opening = 0.0
         while True:
-            if last := self.affordable(_LAST_PASSES) < 3 * work * len(recipes):
+            if last := self.affordable(_LAST_PASSES) < 3 * work * min(len(recipes), 2):
                 recipes, work = recipes[:1], max(self.affordable(_LAST_PASSES), work / _GROWTH, 1.5 * self.least_work)
-            reached = 0.0
-            for recipe in recipes:
+            reached, enough = 0.0, (1 - _RACE_SHARE) * self.allowance.seconds_left()
+            for place, recipe in enumerate(recipes):
+                if place >= 2 and self.allowance.seconds_left() < enough:
+                    recipes = recipes[:place]
+                    break
                 plan = yield from as_steps(self.plan(recipe, work, 4 if scores else 1), METHOD)
                 scores[recipe] = math.inf
                 if plan is None:
@@ -239,10 +254,16 @@ class Search:
             if last:  # it settled with time to spare
                 work = _GROWTH * self.affordable(_LAST_PASSES / 2)
             elif len(scores) == 1:
-                recipes, work, passes = list(RECIPES), 4 * self.least_work + 2e6, _RACE_PASSES
+                work, passes, opening = 4 * self.least_work + 2e6, _RACE_PASSES, scores[SWEEP]
+                recipes = list(RECIPES)
+                if work > self.affordable(_RACE_PASSES, _RACE_SHARE):  # a race of smaller plans would say little
+                    recipes, work = [USUAL], self.affordable(_LAST_PASSES)
             else:
-                recipes = sorted(recipes, key=scores.__getitem__)[: len(recipes) // 2 or 1]
+                handicap = _HANDICAP * max(opening - self.best, 0.0)
+                recipes.sort(key=lambda each: scores[each] + handicap * RECIPES.index(each))  # noqa: B023
+                del recipes[len(recipes) // 3 or 1 :]
                 work *= _GROWTH
+                self._forget_guided_orders()
 
 
 def _kept(beliefs: Beliefs) -> Callable[[], Beliefs]:

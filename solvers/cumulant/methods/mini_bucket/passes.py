@@ -31,6 +31,7 @@ class Rates(NamedTuple):
     shift: float  # the share of the way to agreement
     weight: float
     least_weight: float
+    reach: float  # the longest step in an entry of a shift
 
 
 class Tables(NamedTuple):
@@ -102,7 +103,7 @@ def _match(regions: Regions, tables: Tables, link: int, ratio: float, temperatur
     momentum, squares = _MOMENTUM if along > 0 else 0.0, 0.0
     memory = 1.0 if rates.weight > 0 else 1e-3  # the first step is too long to carry on with
     for k in range(size):
-        change = momentum * previous[k] + pull * (other[k] - one[k])
+        change = min(max(momentum * previous[k] + pull * (other[k] - one[k]), -rates.reach), rates.reach)
         previous[k] = memory * change
         one[k] = change + moved * (old_a * one[k] + old_b * other[k])
         squares += shift[k] * shift[k] + one[k] * one[k]

@@ -18,7 +18,11 @@ from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.solving.pausing import Pausing
 
 STEP = 0.75  # of the way to agreement across a link
-_WEIGHT_STEP = 0.4  # as a share of the shifts' step
+_WEIGHT_STEP = 0.3  # as a share of the shifts' step
+# An entry that the beliefs hold to be rare can ask for a vast step, which then makes it likely. So steps have a reach.
+_LEAST_REACH, _REACH_SHARE = 2.0, 0.25  # in nats, and as a share of the tables' mean deviation
+_CAUTION, _RECOVERY = 0.5, 1.15  # of the reach and the weights' step, when the bound rises and when it falls
+_GUESS_SMOOTHING = 0.1  # a sure guess that is wrong takes many passes to undo
 # Small weights are tighter but make the steps unstable, so their floor sinks only as long as the bound keeps falling.
 _LOWEST_FLOOR, _HIGHEST_FLOOR, _FLOOR_SINKS, _FLOOR_RISES = 0.002, 0.05, 0.87, 2.5
 _INPUTS = 100_000  # between pauses
@@ -36,6 +40,7 @@ class Relaxation:
         self.beliefs = Beliefs(np.empty(0))  # of the last backward pass
         self.passes = self.backward_passes = 0
         self._factor_beliefs, self._least_weight = factor_beliefs, _HIGHEST_FLOOR
+        self._boldness = 1.0
         self._chunks = plan.chunks()
 
     def start(self, marginals: Floats | None = None) -> Pausing[None]:
@@ -68,15 +73,21 @@ class Relaxation:
         )  # fmt: skip
         sums = ragged.reduce_rows(np.add, regions.weights, regions.region_start)
         regions.weights[:] /= np.repeat(sums, np.diff(regions.region_start))
-        guess = np.repeat(1 / self.states, self.states) if marginals is None else marginals[ordered.states_in_graph]
-        guess, starts = guess + 1e-6, state_start - state_start[0]
+        guess, starts = np.repeat(1 / self.states, self.states), state_start - state_start[0]
+        if marginals is not None:
+            guess += (1 - _GUESS_SMOOTHING) * (marginals[ordered.states_in_graph] - guess)
+        some = graph.tables[:_INPUTS][graph.tables[:_INPUTS] > -np.inf]
+        deviation = np.abs(some - some.mean()).mean() * np.abs(graph.weights[:_INPUTS]).mean() if len(some) else 0.0
+        self._reach = max(_LEAST_REACH, _REACH_SHARE * float(deviation))
         for begin, end in self._chunks:
             yield
             passes.assume(regions, values, starts, guess, begin, end)
 
     def forward(self, step: float = STEP) -> Pausing[float]:
         """Move the shifts and weights, and return the bound that they then prove."""
-        rates = passes.Rates(step, _WEIGHT_STEP * step if self.passes else 0.0, self._least_weight)
+        weight_step = _WEIGHT_STEP * step * min(self._boldness, 1.0) if self.passes else 0.0
+        reach = self._reach * max(self._boldness, 1.0) if self.passes else math.inf
+        rates = passes.Rates(float(step), weight_step, self._least_weight, reach)
         parts, shifted = [self.graph.constant], 0.0
         for begin, end in self._chunks:
             yield
@@ -92,6 +103,9 @@ class Relaxation:
         bound = value + self.margin
         floor = self._least_weight * (_FLOOR_SINKS if bound < self.bound else _FLOOR_RISES)
         self._least_weight = min(max(floor, _LOWEST_FLOOR), _HIGHEST_FLOOR)
+        self._boldness = (
+            min(self._boldness * _RECOVERY, 1e6) if bound < self.bound else min(self._boldness, 1) * _CAUTION
+        )
         self.bound, self.passes = bound, self.passes + 1
         return self.bound
 
