@@ -113,13 +113,18 @@ def test_monomers_and_dimers():
     assert_agrees_with_elimination(permanent, graph_of(forms.matchings_of(edges, np.ones(24), range(16))))
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(32, 32), (20, 36)])
+@pytest.mark.parametrize(("rows", "columns"), [(32, 32), (28, 36)])
 def test_a_permanent_of_rank_one_has_a_narrow_bracket(rows, columns):
     random = np.random.default_rng(0)
     logs = random.normal(size=(rows, 1)) + random.normal(size=columns) * (rows == columns)
     truth = np.trace(logs) + gammaln(columns + 1) - gammaln(columns - rows + 1)
     bracket = solved(permanent, graph_of(forms.assignment_of(logs))).bracket
     assert truth - 2.5 < bracket.lower <= truth <= bracket.upper < truth + 0.5
+
+
+def test_a_wide_matching_in_typed_factors_gets_the_same_bounds():
+    log_z = cumulant.infer(cumulant.matchings(weights=np.ones((40, 40))), budget=cumulant.Budget(100, gap=3)).log_z
+    assert log_z.lower <= gammaln(41) <= log_z.upper < log_z.lower + 3
 
 
 @pytest.mark.parametrize(("states", "rank"), [(2, 2), (3, 1)])

@@ -13,6 +13,7 @@ from cumulant.methods.bethe import solver as bethe
 from cumulant.methods.decoding.solver import Question
 from cumulant.methods.diagnosis import solver as diagnosis
 from cumulant.methods.diagnosis.network import Network
+from cumulant.methods.permanent import solver as permanent
 from cumulant.model.conditioning import Lowered, condition
 from cumulant.numerics.kernels import Floats
 from cumulant.propagation import rules
@@ -48,6 +49,8 @@ def solve(lowered: Lowered, method: str, general: Solver, task: Task) -> Steps:
     elif method == "auto" and code and rival == math.inf:
         yield from _decoding(lowered, code, general, task)
     else:
+        if method == "auto" and rival == math.inf and (matching := matchings.read(lowered)) is not None:
+            yield from permanent.of_typed(matching, lowered.magnitude, task)
         yield from general(task)
 
 

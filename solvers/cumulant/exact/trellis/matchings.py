@@ -14,25 +14,25 @@ from numpy.typing import NDArray
 from cumulant.exact.trellis.passes import ONE
 from cumulant.exact.trellis.trellis import Edges, Trellis, narrow_order
 from cumulant.model.conditioning import Lowered
-from cumulant.model.graph import Beliefs, Graph
+from cumulant.model.graph import Beliefs
 from cumulant.model.typed import ALL_DIFFERENT, COUNT, TypedFactors
 from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import FloatRows, Floats
 from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step, Steps, Task
-from cumulant.structure import sweeps
+from cumulant.structure.embedding import two_colouring
 
 METHOD = "exact"
 
 
-class _Matching(NamedTuple):
+class Matching(NamedTuple):
     """Each side's nodes have log-weights for being unmatched and matched."""
 
     ends: tuple[NDArray, NDArray]
     logs: Floats  # of each edge
     nodes: tuple[FloatRows, FloatRows]
     constant: float
-    beliefs: Callable[[Floats], Floats]  # from the edges' probabilities
+    beliefs: Callable[[Floats], Beliefs]  # from the edges' probabilities
 
 
 def may_apply(lowered: Lowered) -> bool:
@@ -41,11 +41,19 @@ def may_apply(lowered: Lowered) -> bool:
     return is_alone and typed is not None and any((typed.types == kind).all() for kind in _READERS)
 
 
+def read(lowered: Lowered) -> Matching | None:
+    typed = lowered.source.typed
+    return _READERS[typed.types[0]](typed, lowered) if typed is not None and may_apply(lowered) else None
+
+
 def solve(lowered: Lowered, task: Task, seconds: float = math.inf) -> Steps:
     """Nothing, unless the model is a matching that fits the budget."""
-    typed, wants_beliefs = lowered.source.typed, task.wants != "log_z"
-    if typed is None or not may_apply(lowered) or (matching := _READERS[typed.types[0]](typed, lowered)) is None:
-        return
+    if (matching := read(lowered)) is not None:
+        yield from sum_of(matching, lowered.magnitude, task, seconds)
+
+
+def sum_of(matching: Matching, magnitude: float, task: Task, seconds: float = math.inf) -> Steps:
+    wants_beliefs = task.wants != "log_z"
     trellis, columns, rows, constant = min(
         (_oriented(matching, side) for side in (0, 1)), key=lambda o: o[0].seconds(False)
     )
@@ -53,10 +61,10 @@ def solve(lowered: Lowered, task: Task, seconds: float = math.inf) -> Steps:
         return
     total = yield from as_steps(trellis.sum(columns, rows, wants_beliefs), METHOD)
     value = constant + (total.lower + total.upper) / 2
-    margin = rounding.margin(lowered.magnitude + abs(constant), value, 16 + 2 * trellis.bits + len(columns))
+    margin = rounding.margin(magnitude + abs(constant), value, 16 + 2 * trellis.bits + len(columns))
     if total.is_exact:
         edges = (yield from as_steps(trellis.marginals(total), METHOD))[1] if wants_beliefs else None
-        beliefs = None if edges is None else lambda: Beliefs(matching.beliefs(edges))
+        beliefs = None if edges is None else lambda: matching.beliefs(edges)
         yield Step(
             METHOD,
             constant + total.lower - margin,
@@ -68,7 +76,7 @@ def solve(lowered: Lowered, task: Task, seconds: float = math.inf) -> Steps:
         )
 
 
-def _oriented(matching: _Matching, side: int) -> tuple[Trellis, FloatRows, FloatRows, float]:
+def _oriented(matching: Matching, side: int) -> tuple[Trellis, FloatRows, FloatRows, float]:
     """With this side's nodes as the columns. Each row's heaviest edge is scaled to 1, so that little underflows."""
     columns, rows = (matching.ends[each].astype(np.int32) for each in (side, 1 - side))
     own, others = matching.nodes[side], matching.nodes[1 - side].copy()
@@ -85,7 +93,7 @@ def _oriented(matching: _Matching, side: int) -> tuple[Trellis, FloatRows, Float
     return trellis, weights, np.exp(others - others[:, 1:]), float(matching.constant + sums.sum() + others[:, 1].sum())
 
 
-def _of_all_different(typed: TypedFactors, lowered: Lowered) -> _Matching | None:
+def _of_all_different(typed: TypedFactors, lowered: Lowered) -> Matching | None:
     """Pruning has taken the decided variables' positions from the others."""
     visible, graph = lowered.visible, lowered.visible.graph
     if np.bincount(typed.scopes).max() > 1:
@@ -96,10 +104,10 @@ def _of_all_different(typed: TypedFactors, lowered: Lowered) -> _Matching | None
     variables, states = visible.living(undecided)
     keys, positions = np.unique(owners[undecided][variables] * (states.max() + 1) + states, return_inverse=True)
     nodes = np.tile([-np.inf, 0.0], (len(undecided), 1)), np.zeros((len(keys), 2))
-    return _Matching((variables, positions), graph.unary, nodes, graph.constant, lambda edges: edges)
+    return Matching((variables, positions), graph.unary, nodes, graph.constant, Beliefs)
 
 
-def _of_counts(typed: TypedFactors, lowered: Lowered) -> _Matching | None:
+def _of_counts(typed: TypedFactors, lowered: Lowered) -> Matching | None:
     visible, graph, count = lowered.visible, lowered.visible.graph, lowered.visible.graph.variable_count
     owner, is_open = ragged.row_of(typed.scope_start), visible.counts[typed.scopes] > 1
     ons = np.bincount(owner, ~is_open & (visible.lowest[typed.scopes] == 1), len(typed)).astype(np.int64)
@@ -114,25 +122,17 @@ def _of_counts(typed: TypedFactors, lowered: Lowered) -> _Matching | None:
     nodes[: len(typed), 0] = typed.numbers[first]
     nodes[np.flatnonzero(sizes), 1] = typed.numbers[first[sizes > 0] + 1]
     used, ends = np.unique(ends, return_inverse=True)
-    if (side := _sides(ends := ends.reshape(-1, 2), len(used))) is None:
+    ends = ends.reshape(-1, 2)
+    if (side := two_colouring(ends[:, 0], ends[:, 1], True, len(used))) is None:
         return None
     ends = np.where(side[ends[:, :1]], ends[:, ::-1], ends)
     numbers = np.where(side, np.cumsum(side), np.cumsum(~side)) - 1
     constant = graph.constant + graph.unary[::2].sum() + nodes[: len(typed), 0][sizes == 0].sum()
-    return _Matching(
+    return Matching(
         (numbers[ends[:, 0]], numbers[ends[:, 1]]), graph.unary[1::2] - graph.unary[::2],
         (nodes[used][~side], nodes[used][side]), constant,
-        lambda edges: np.stack([1 - edges, edges], 1).ravel().clip(0),
+        lambda edges: Beliefs(np.stack([1 - edges, edges], 1).ravel().clip(0)),
     )  # fmt: skip
-
-
-def _sides(ends: NDArray, count: int) -> NDArray | None:
-    """A colour for each node such that every edge has both, or None."""
-    edges, one = len(ends), np.zeros(len(ends), np.int32)
-    scopes = np.arange(0, 2 * edges + 1, 2), ends.ravel().astype(np.int32)
-    graph = Graph(np.ones(count, np.int32), np.zeros(count), *scopes, one, np.ones(edges), np.arange(2), np.zeros(1))
-    side = sweeps.search(graph).distance % 2 == 1
-    return side if (side[ends[:, 0]] != side[ends[:, 1]]).all() else None
 
 
 _READERS = {ALL_DIFFERENT: _of_all_different, COUNT: _of_counts}

@@ -29,6 +29,8 @@ _LAST_PASSES = (
 )
 _SETTLED = 0.005  # of a plan's whole gain. When five passes add less, a larger plan pays better.
 _RACE_SHARE = 0.12  # of the time left, after which a round tries no more recipes than its first two
+_TRIAL_SHARE = 0.18  # the most for one recipe, or there is no race
+_PLANS_A_RECIPE = 10  # that its order and the search for its size cost as much as
 _HANDICAP = 0.005  # of the race's whole gain, for each place down the table: small plans say little about near ties
 _UNSTEADY_PASSES = 20  # in which a bound that has risen is not taken to have settled
 _GROWTH = 4  # of the work from one round to the next: less wastes more on plans that are thrown away
@@ -45,11 +47,11 @@ class Recipe(NamedTuple):
     uncertainty: float = 0.0  # the power of the variables' uncertainty that scales their influence
 
 
-SWEEP, NARROW, USUAL = Recipe("sweep"), Recipe("narrow"), Recipe(0.15)
+SWEEP, NARROW, USUAL, DECIDED = Recipe("sweep"), Recipe("narrow"), Recipe(0.15), Recipe(0.5, uncertainty=1.0)
 LEAN = Recipe("sweep", Style(overlap=1.0, lead=math.inf, links=1))  # the fewest regions, for the largest graphs
 RECIPES = (  # a short budget races only the first few
     USUAL,  # the weakest variables first, but degree counts most
-    Recipe(0.5, uncertainty=1.0),  # where most variables are nearly decided
+    DECIDED,  # where most variables are nearly decided
     Recipe(0.0),  # least degree
     SWEEP,  # lattices
     NARROW,  # where exact elimination is nearly in reach
@@ -256,11 +258,12 @@ class Search:
             elif len(scores) == 1:
                 work, passes, opening = 4 * self.least_work + 2e6, _RACE_PASSES, scores[SWEEP]
                 recipes = list(RECIPES)
-                if work > self.affordable(_RACE_PASSES, _RACE_SHARE):  # a race of smaller plans would say little
-                    recipes, work = [USUAL], self.affordable(_LAST_PASSES)
+                planning = _PLANS_A_RECIPE * costs.PLANNED_SLOT * len(self.graph.scopes) / self.pace / (passes + 1)
+                if work + planning > self.affordable(passes, _TRIAL_SHARE):  # a race of smaller plans would say little
+                    recipes, work = [USUAL if self.graph.is_pairwise else DECIDED], self.affordable(_LAST_PASSES)
             else:
                 handicap = _HANDICAP * max(opening - self.best, 0.0)
-                recipes.sort(key=lambda each: scores[each] + handicap * RECIPES.index(each))  # noqa: B023
+                recipes.sort(key=lambda each: scores[each] + handicap * RECIPES.index(each))
                 del recipes[len(recipes) // 3 or 1 :]
                 work *= _GROWTH
                 self._forget_guided_orders()

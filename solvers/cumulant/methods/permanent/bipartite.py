@@ -19,7 +19,6 @@ class Bipartite(NamedTuple):
     column: Ints
     logs: Floats
     columns: int
-    edge: Longs  # in the form, where those past its last stand for a row's staying unmatched
 
     @property
     def rows(self) -> int:
@@ -41,7 +40,7 @@ def bipartite(form: MatchingForm) -> Bipartite | None:
     start, order = ragged.group_by(row[edge].astype(np.int32), rows)
     edge, logs = edge[order], np.append(form.logs, np.zeros(len(idle)))
     used, column = np.unique(column[edge], return_inverse=True)
-    return Bipartite(start, ragged.row_of(start), column.astype(np.int32), logs[edge], len(used), edge)
+    return Bipartite(start, ragged.row_of(start), column.astype(np.int32), logs[edge], len(used))
 
 
 def _is_usable(row: Longs, column: Longs, rows: int, columns: int) -> Bools:

@@ -1,17 +1,18 @@
-"""A model of bipartite matchings: the full sum if the columns are few, and otherwise Bethe's and Soules's bounds."""
+"""A model of bipartite matchings: Bethe's and Soules's bounds, and the full sum if that fits."""
 
 import math
 from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from cumulant.exact.trellis.matchings import Matching, sum_of
 from cumulant.methods.permanent import bounds
 from cumulant.methods.permanent.bipartite import Bipartite, bipartite
-from cumulant.methods.permanent.subsets import sum_over_subsets
-from cumulant.numerics import ragged, rounding
+from cumulant.numerics import rounding
 from cumulant.numerics.kernels import Floats
 from cumulant.solving import costs
-from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step, Steps, Task
 from cumulant.structure.matching_form import MatchingForm, matching_form
 
@@ -19,8 +20,8 @@ METHOD = "permanent"
 _BOUNDS_SHARE = 0.05  # of the time left, for each side
 _SCALINGS = 60  # steps on the columns' scales
 _SWEEPS, _SETTLED = 1024, 1e-9  # of belief propagation
-_SUBSET_ENTRY = 0.1 * costs.GATHERED_ENTRY  # for each set and column, in one pass
-_LEAST_SUM = 1e-200  # of a matrix with entries up to 1, above which underflow is far less than one rounding
+_ORDERING_EDGE = 10 * costs.PYTHON_ITEM  # to find out whether the full sum fits
+_LARGEST_SIZE = 1e15
 
 
 def applies(task: Task) -> bool:
@@ -28,15 +29,41 @@ def applies(task: Task) -> bool:
 
 
 def solve(task: Task) -> Steps:
-    if (form := matching_form(task.graph, task.allowance.memory)) is None or (graph := bipartite(form)) is None:
+    """For a model written in tables."""
+    if (form := matching_form(task.graph, task.allowance.memory)) is None or (side := form.sides()) is None:
         return
-    allowance, sets = task.allowance, (1 if task.wants == "log_z" else 2) * 2.0 ** min(graph.columns, 100)
+    yield from _bracket(form, task)
+    if (wanted := task.wants) == "factor_beliefs" and form.entries is None:
+        task = replace(task, wants="log_z")
+    if _ORDERING_EDGE * len(form.logs) < _BOUNDS_SHARE * task.allowance.seconds_left():
+        number = np.where(side, np.cumsum(side), np.cumsum(~side)) - 1
+        rows, columns = number[np.where(side[form.ends[:, :1]], form.ends[:, ::-1], form.ends)].T
+        nodes = np.where(form.required[:, None], [-np.inf, 0.0], 0.0)
+        beliefs = partial(form.beliefs, task.graph)
+        matching = Matching((rows, columns), form.logs, (nodes[~side], nodes[side]), form.constant, beliefs)
+        for step in sum_of(matching, form.magnitude, task):
+            yield replace(step, method=METHOD, converged=step.converged and task.wants == wanted)
+
+
+def of_typed(matching: Matching, magnitude: float, task: Task) -> Steps:
+    """The bounds, for a model written in `all_different` or `count` factors."""
+    nodes, (rows, columns) = np.concatenate(matching.nodes), matching.ends
+    required, ends = nodes[:, 0] == -np.inf, np.column_stack([rows, columns + len(matching.nodes[0])])
+    idle = np.where(required, 0.0, nodes[:, 0])
+    logs = matching.logs + (nodes[:, 1] - idle)[ends].sum(axis=1)
+    size = magnitude + abs(matching.constant) + np.abs(idle).sum() + np.abs(logs).sum() + np.abs(matching.logs).sum()
+    if size < _LARGEST_SIZE:
+        yield from _bracket(MatchingForm(ends, logs, required, matching.constant + idle.sum(), size, None), task)
+
+
+def _bracket(form: MatchingForm, task: Task) -> Steps:
+    if (graph := bipartite(form)) is None:
+        return
+    allowance = task.allowance
     enough = (1 - _BOUNDS_SHARE) * allowance.seconds_left()
     scales = yield from _from_above(form, graph, lambda: allowance.seconds_left() >= enough)
     enough = (1 - _BOUNDS_SHARE) * allowance.seconds_left()
     yield from _from_below(form, graph, scales, lambda: allowance.seconds_left() >= enough)
-    if 8 * sets < allowance.memory and _SUBSET_ENTRY * graph.columns * sets < allowance.seconds_left():
-        yield from _sum(task, form, graph, scales)
 
 
 def _from_below(form: MatchingForm, graph: Bipartite, scales: Floats, patient: Callable[[], bool]) -> Steps:
@@ -68,23 +95,3 @@ def _from_above(form: MatchingForm, graph: Bipartite, patient: Callable[[], bool
         if not patient():
             break
     return best
-
-
-def _sum(task: Task, form: MatchingForm, graph: Bipartite, scales: Floats) -> Steps:
-    scales = scales - scales.max()  # so that a free column's weight is at most 1 too
-    logs = graph.logs + scales[graph.column]
-    peaks = ragged.reduce_rows(np.maximum, logs, graph.row_start)
-    matrix = np.zeros((graph.rows, graph.columns))
-    matrix[graph.row, graph.column] = np.exp(logs - peaks[graph.row])
-    total, slopes = yield from as_steps(sum_over_subsets(matrix, np.exp(scales), task.wants != "log_z"), METHOD)
-    if total < _LEAST_SUM:
-        return
-    value = form.constant + float(peaks.sum() - scales.sum()) + math.log(total)
-    margin = _margin(form, value) + rounding.margin(np.abs(peaks).sum() - scales.sum() + graph.columns**2, value, 64)
-    taken = np.zeros(len(form.logs) + graph.rows)
-    taken[graph.edge] = (matrix * slopes)[graph.row, graph.column] / total
-    has_beliefs = task.wants == "beliefs" or (task.wants == "factor_beliefs" and form.entries is not None)
-    yield Step(
-        METHOD, value - margin, value + margin, value, exact=True, converged=has_beliefs or task.wants == "log_z",
-        beliefs=(lambda: form.beliefs(task.graph, taken[: len(form.logs)])) if has_beliefs else None,
-    )  # fmt: skip
