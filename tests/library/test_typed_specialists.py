@@ -63,6 +63,16 @@ def test_diagnosis_is_exact_with_checkpoints_and_unobserved_findings(monkeypatch
         assert_ends_exact(solver.exactly(network, Task(lowered.graph)), lowered, truth)
 
 
+def test_a_noisy_max_over_bits_is_diagnosed_as_a_noisy_or():
+    effects = [[[1, 0], [0.3, 0.7]], [[1, 0], [0.9, 0.1]]]
+    factors = [{"type": "noisy_max", "scope": ["0", "1", "2"], "effects": effects, "leak": [0.8, 0.2]}]
+    factors += [{"type": "noisy_or", "scope": ["1", "0", "3"], "strengths": [0.5, 0.6], "leak": 0.1}]
+    lowered, truth = asked(both(np.full(4, 2), factors)[0], {"2": 1})
+    assert_ends_exact(solver.exactly(Network.of(lowered), Task(lowered.graph)), lowered, truth)
+    effects[1][0] = [0.5, 0.5]
+    assert Network.of(asked(both(np.full(4, 2), factors)[0])[0]) is None
+
+
 def test_the_signed_sum_gives_the_unobserved_findings_within_its_error():
     model, _ = typed_models.diagnosis(0, diseases=40, findings=30, parents=(3, 20))
     lowered = condition(model.graph, log_likelihoods(model, {f"f{k}": int(k < 9) for k in range(12)}))
@@ -94,7 +104,7 @@ def test_a_wide_network_has_its_maximum_and_exact_samples():
 
 
 def test_every_step_of_branching_on_causes_is_a_bound(monkeypatch):
-    monkeypatch.setattr(branching, "_EXACT", 1)
+    monkeypatch.setattr(branching, "_MOST_EXACT", 1)
     for lowered, truth, network in networks(25):
         steps = [step for step in lifted(branching.Tree(network).steps(Task(lowered.graph)), lowered) if step.has_news]
         assert all(step.lower - 1e-12 <= truth.log_z <= step.upper + 1e-12 for step in steps)

@@ -57,7 +57,7 @@ def findings(rng):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_claim_about_a_diagnosis_holds(seed, monkeypatch):
-    monkeypatch.setattr(branching, "_EXACT", 1 + seed % 2)
+    monkeypatch.setattr(branching, "_MOST_EXACT", 1 + seed % 2)
     lowered, truth = drawn(seed, findings)
     network, task = Network.of(lowered), Task(lowered.graph)
     steps = itertools.chain(solver.exactly(network, task), itertools.islice(branching.Tree(network).steps(task), 20))

@@ -112,6 +112,18 @@ class TypedFactors:
         arrays = self.states, self.types, self.scope_start, self.scopes, self.number_start, self.numbers
         return TypedArrays._make([*map(frozen, arrays), self.power])
 
+    def with_noisy_ors(self) -> "TypedFactors":
+        """If all are noisy, over bits, and draw 0 from a parent that is off: as `noisy_or`. Otherwise the same."""
+        if not (self.types == NOISY_MAX).any() or not self.is_noisy.all() or (self.states[self.scopes] != 2).any():
+            return self
+        owner, within = ragged.row_of(self.scope_start), ragged.spans(np.zeros(len(self), np.int64), self.arity)
+        is_max = (self.types == NOISY_MAX)[owner]
+        places = self.number_start[owner] + np.where(is_max, 4 * within + 1, within)
+        if self.numbers[places[is_max & (within > 0)] - 2].any():
+            return self
+        posted = np.where(is_max, self.numbers[places], self.posted[places])
+        return replace(self, types=np.zeros_like(self.types), number_start=self.scope_start, posted=posted)
+
     def sparse(self, k: int) -> tuple[float, Floats, NDArray]:
         """A sparse factor's default, values and entries."""
         numbers = self.numbers[self.number_start[k] : self.number_start[k + 1]]

@@ -18,14 +18,20 @@ from cumulant.exact.trellis.passes import OR
 from cumulant.exact.trellis.trellis import Edges, Trellis
 from cumulant.methods.diagnosis.network import Effects, Network
 from cumulant.methods.diagnosis.tilts import Tilts, tighten
-from cumulant.numerics.kernels import FloatRows, Floats
+from cumulant.numerics.kernels import FloatRows, Floats, in_parallel
 from cumulant.numerics.rounding import EPSILON
 from cumulant.solving.branching import BestFirst, Splitting
 from cumulant.solving.pausing import finish
 from cumulant.solving.steps import Step, Steps, Task
 
 METHOD = "diagnosis"
-_EXACT = 8  # effects in a part's trellis: each more doubles its cost, and saves some branching
+_PARTS = (
+    600  # that the time should allow. Each further effect in their trellises doubles their cost, and tightens them.
+)
+_FEWEST_EXACT, _MOST_EXACT = 10, 20  # effects: fewer are no quicker
+_FIT_EXACT = 12  # effects, for fitting the tilts, which needs the marginals and little precision
+_LONGEST_PART = 0.05  # seconds
+_PASSES = 3  # over such a trellis, for one part
 _SWEEPS = 3
 FREE = -1
 
@@ -72,10 +78,17 @@ def _log_odds(marginals: FloatRows) -> Floats:
 class Tree:
     def __init__(self, network: Network) -> None:
         self._network, self._odds = network, network.logs[:, 1] - network.logs[:, 0]
+        self._threads, self._exact = 1, min(_FEWEST_EXACT, _MOST_EXACT)
         self._lowers: dict[int, float] = {}  # of the parts that are left, by their ids
 
     def steps(self, task: Task) -> Steps:
-        network, count = self._network, len(self._odds)
+        network, count, self._threads = self._network, len(self._odds), min(task.allowance.threads, 2)
+        each = min(task.allowance.seconds_left() * self._threads / _PARTS, _LONGEST_PART) / _PASSES
+        allowance = replace(task.allowance, memory=task.allowance.memory / 4)
+        for size in range(self._exact + 1, min(_MOST_EXACT, len(network.present.leaks) // 2) + 1):
+            self._exact = (
+                size if _trellis(network.present, np.arange(size))[0].fits(allowance, each, False) else self._exact
+            )
         upper, whole = self._part(np.full(count, FREE, np.int8))
         search = BestFirst("sum", upper, whole, task.allowance.memory / 2 / (count + 500))
         for step in chain([Step(METHOD, upper=upper)], search.run(METHOD, self._split)):
@@ -88,15 +101,12 @@ class Tree:
     def _split(self, bound: float, part: Part) -> Splitting[Part]:
         if part.cause < 0:
             return None
-        parts = []
-        for state in range(2):
-            states = part.states.copy()
-            states[part.cause] = state
-            upper, child = self._part(states)
-            parts += [(min(upper, bound), child)] * (upper > -math.inf)
-            yield Step(METHOD)
+        sides = np.tile(part.states, (2, 1))
+        sides[:, part.cause] = 0, 1
+        found = in_parallel(lambda k: list(map(self._part, sides[k :: self._threads])), self._threads)
+        yield Step(METHOD)
         del self._lowers[id(part)]
-        return parts
+        return [(min(upper, bound), child) for upper, child in chain(*found) if upper > -math.inf]
 
     def _part(self, states: NDArray) -> tuple[float, Part]:
         effects, decided = given(self._network, states)
@@ -105,35 +115,38 @@ class Tree:
         tilts = tilts_of(effects)
         tighten(tilts, self._odds.copy(), _SWEEPS, 1.0)
         by_loss = np.argsort(-tilts.losses)
-        upper, cause = self._upper(effects, tilts, by_loss[:_EXACT], states == FREE)
+        upper, cause = self._upper(effects, tilts, by_loss[: self._exact], states == FREE)
         part = Part(states, cause)
         self._lowers[id(part)] = decided + self._lower(effects, by_loss)
         return decided + upper, part
 
     def _upper(self, effects: Effects, tilts: Tilts, exact: NDArray, is_free: NDArray) -> tuple[float, int]:
         """The tilts are fitted again to what the exact effects say. Also gives the cause to branch on."""
-        (trellis, causes), logs = _trellis(effects, exact), self._network.logs
-        tilts.is_bounded[exact] = False
-        is_bounded, heard = tilts.is_bounded[effects.edges.rows], np.zeros(len(logs))
+        logs, heard = self._network.logs, np.zeros(len(self._odds))
 
-        def added() -> Floats:
-            return np.bincount(tilts.columns[is_bounded], tilts.slopes[is_bounded], len(logs))
+        def without(chosen: NDArray) -> tuple[Floats, Floats]:
+            """The other effects' slopes for each cause, and its log-odds with them."""
+            tilts.is_bounded[chosen] = False
+            is_bounded = tilts.is_bounded[effects.edges.rows]
+            slopes = np.bincount(tilts.columns[is_bounded], tilts.slopes[is_bounded], len(logs))
+            return slopes, self._odds + slopes
 
-        odds = self._odds + added()
-        total = finish(trellis.sum(_both(odds[causes]), effects.ends[exact], with_masses=True))
+        (trellis, causes), (_, odds) = _trellis(effects, first := exact[:_FIT_EXACT]), without(first)
+        total = finish(trellis.sum(_both(odds[causes]), effects.ends[first], with_masses=True))
         heard[causes] = _log_odds(finish(trellis.marginals(total))[0]) - odds[causes]
         tighten(tilts, odds + heard, _SWEEPS, 1.0)
-        odds = self._odds + (slopes := added())
+        on = expit(without(first)[1] + heard)
+        (trellis, causes), (slopes, odds) = _trellis(effects, exact), without(exact)
         total = finish(trellis.sum(_both(odds[causes]), effects.ends[exact]))
         terms = np.logaddexp(logs[is_free, 0], logs[is_free, 1] + slopes[is_free])
         terms = np.append(terms, tilts.intercepts[tilts.is_bounded])
-        scores = np.nan_to_num(expit(odds + heard) * (slopes + heard) * is_free)
+        scores = np.nan_to_num(on * (slopes + heard) * is_free)
         cause = int(scores.argmax()) if scores.max(initial=0) > 0 and slopes.any() else -1
         return float(total.upper + terms.sum() + EPSILON * tilts.rounded(terms, slopes)), cause
 
     def _lower(self, effects: Effects, order: NDArray) -> float:
         total = 0.0
-        for first in range(0, len(order), _EXACT):
-            trellis, causes = _trellis(effects, group := order[first : first + _EXACT])
+        for first in range(0, len(order), self._exact):
+            trellis, causes = _trellis(effects, group := order[first : first + self._exact])
             total += finish(trellis.sum(np.exp(self._network.logs[causes]), effects.ends[group])).lower
         return total

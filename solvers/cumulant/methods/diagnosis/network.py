@@ -57,6 +57,7 @@ class Network:
     @classmethod
     def of(cls, lowered: Lowered) -> "Network | None":
         typed, visible, graph = lowered.source.typed, lowered.visible, lowered.visible.graph
+        typed = typed and typed.with_noisy_ors()
         if (
             typed is None
             or graph.factor_count

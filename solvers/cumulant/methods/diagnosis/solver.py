@@ -20,7 +20,7 @@ _TOO_MANY = (
     "The causes' beliefs are exact, but there is no time for those of all the unobserved effects, which are estimates. "
     "Name the variables that you need in query."
 )
-_SAMPLING_SHARE = 0.25  # of the time: it steadies the beliefs, and the rest narrows the bracket
+_SAMPLING_SHARE = 0.2  # of the time: it steadies the beliefs, and the rest narrows the bracket
 
 
 def exactly(network: Network, task: Task, seconds: float = math.inf) -> Steps:
