@@ -19,6 +19,7 @@ _FITTING_SWEEPS = 3  # the first has random blocks on its far side
 _GROWTH = 5.0  # of the time, from one bond to the next
 _MOST_DEGREE = 12  # places in scopes for each variable
 _BYTES_PER_ENTRY = 300  # of the graph's tables, while the strips are laid out
+_HELD_PER_ENTRY, _HELD_PER_SLOT = 120, 16  # bytes: of the operator with its levels' shares, and of the way back
 _CHANCE = 0.02  # of the change before the last, that still counts: two bonds may agree by chance
 _LEAST_ERROR = 1e-5  # which cancellation leaves in a cold model
 _SETTLED = 1e-3  # a change below which the time does more for the bounds
@@ -42,12 +43,12 @@ def applies(task: Task) -> bool:
 
 
 def solve(task: Task) -> Steps:
-    strips = yield from as_steps(cut_into_strips(task.graph), METHOD)
+    strips = yield from as_steps(cut_into_strips(task.graph, task.allowance.memory), METHOD)
     if strips is None:
         return
     levels: list[_Level] = []
     for chi in _BONDS:
-        if 16 * (len(task.graph.unary) + _block_room(strips)) * chi**2 > task.allowance.memory:
+        if _bytes(strips, chi) > task.allowance.memory:
             return
         began = clock()
         level = yield from as_steps(_contract(strips, chi, task.options.random()), METHOD)
@@ -67,11 +68,21 @@ def _report(strips: Strips, levels: list[_Level], chi: int, with_factors: bool) 
     shifts = (second.shares - last.shares, _CHANCE * (first.shares - second.shares))
     copy = last.shares + np.where(np.abs(shifts[0]) > np.abs(shifts[1]), *shifts) / 2  # a standard error is half
     moved = uncertainty.largest_error(strips.beliefs(last.shares).variables, [strips.beliefs(copy).variables]) or 0.0
+    # Cancellation in a cold model can lose the same states at every bond. It shows where two strips overlap.
+    mismatch = strips.mismatch(last.shares)
+    change, belief_error = change + mismatch**2, max(moved, mismatch)
     return Step(
-        METHOD, estimate=last.log_z, error=change + _LEAST_ERROR, belief_error=moved + _LEAST_ERROR,
+        METHOD, estimate=last.log_z, error=change + _LEAST_ERROR, belief_error=belief_error + _LEAST_ERROR,
         beliefs=lambda: strips.beliefs(last.shares, with_factors), iterations=chi, residual=change,
-        perturbed=lambda: [strips.beliefs(copy, with_factors)], converged=max(change, moved) < _SETTLED,
+        perturbed=(lambda: [strips.beliefs(copy, with_factors)]) if mismatch < moved + _LEAST_ERROR else None,
+        converged=max(change, belief_error) < _SETTLED,
     )  # fmt: skip
+
+
+def _bytes(strips: Strips, chi: int) -> int:
+    op = strips.operator
+    matrices = 2 * (len(strips.graph.unary) + _block_room(strips)) + int(op.states.max()) * (int(op.bond.max()) + 2)
+    return 8 * matrices * chi**2 + _HELD_PER_ENTRY * len(op.weight) + _HELD_PER_SLOT * strips.slots_of_entry.nnz
 
 
 def _block_room(strips: Strips) -> int:

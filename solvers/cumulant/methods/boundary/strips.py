@@ -21,6 +21,7 @@ from cumulant.solving.pausing import Pausing
 from cumulant.structure import sweeps
 
 _MOST_BITS, _USUAL_BITS = 10, 6.1  # of the widest site's entries, and of the mean: wider is no lattice
+_BYTES_PER_DIGIT = 64  # at the peak of laying out: a digit is one variable's state in one entry
 
 
 class Operator(NamedTuple):
@@ -60,9 +61,16 @@ class Strips:
         variables, factors = np.split(shares @ self.slots_of_entry, [len(self.graph.unary)])
         return Beliefs(variables, factors if with_factors else None)
 
+    def mismatch(self, shares: Floats) -> float:
+        """The most by which a variable's two sites disagree on the probability of a state."""
+        op = self.operator
+        site = ragged.row_of(op.entry_start)
+        state = op.first_state[site] + (np.arange(len(site)) - op.entry_start[site]) // op.bond[site]
+        return float(np.abs(np.bincount(state, np.where(op.is_later[site], shares, -shares))).max())
 
-def cut_into_strips(graph: Graph) -> Pausing[Strips | None]:
-    """None unless a breadth-first front is like a line."""
+
+def cut_into_strips(graph: Graph, memory: float) -> Pausing[Strips | None]:
+    """None unless a breadth-first front is like a line, and its entries can be laid out in `memory`."""
     at = sweeps.corners(graph, np.arange(graph.variable_count, dtype=np.int32))
     best = None
     for layer, along in ((at.start, at.side - at.other_side), (at.side, at.start - at.end), (at.start, at.side)):
@@ -72,8 +80,11 @@ def cut_into_strips(graph: Graph) -> Pausing[Strips | None]:
             best = line
     if best is None or np.exp2(best.bits).mean() > 2**_USUAL_BITS:
         return None
+    sizes = np.exp2(best.bits)
+    if _BYTES_PER_DIGIT * (sizes @ best.bits + sizes[best.ends] @ graph.arity) > memory:
+        return None
     yield
-    return _strips(graph, best)
+    return (yield from _strips(graph, best))
 
 
 def _line(graph: Graph, layer: Longs, along: NDArray) -> _Line:
@@ -93,7 +104,7 @@ def _line(graph: Graph, layer: Longs, along: NDArray) -> _Line:
     return _Line(strip[order], order % count, order < count, of_slot, ends, reach, bits)
 
 
-def _strips(graph: Graph, line: _Line) -> Strips:
+def _strips(graph: Graph, line: _Line) -> Pausing[Strips]:
     sites, states = np.arange(len(line.reach)), graph.states[line.variable].astype(np.int64)
     sizes = np.rint(np.exp2(line.bits)).astype(np.int64)
     entry_start, bond = ragged.starts(sizes), np.append(sizes // states, 1)
@@ -112,21 +123,26 @@ def _strips(graph: Graph, line: _Line) -> Strips:
         state = within // np.repeat(stride[first[members] + hosts - members], repeats)
         return entries, state % np.repeat(states[members], repeats) * np.repeat(strides, repeats)
 
+    yield
     stays = np.flatnonzero(host < line.reach[member])
     right = np.bincount(*digits(member[stays], host[stays], stride[stays + 1]), entry_start[-1]).astype(np.int64)
+    yield
 
     owner = ragged.row_of(graph.scope_start)
     entries, offsets = digits(line.of_slot, line.ends[owner], scope_strides(graph).astype(np.int64))
+    yield
     pair_start = ragged.starts(sizes[line.ends])  # a pair is a factor and an entry of its last site
     pairs = entries + np.repeat((pair_start[:-1] - entry_start[line.ends])[owner], sizes[line.ends[owner]])
     factor_slots = np.bincount(pairs, offsets, pair_start[-1]).astype(np.int64)
     factor_slots += np.repeat(len(graph.unary) + graph.entry_start[:-1], sizes[line.ends])
+    yield
     own_entries, own_states = digits(sites, sites, np.ones_like(sites))
     first_state = graph.state_start[line.variable]
     rows = np.concatenate([own_entries, ragged.positions(entry_start, line.ends)])
     columns = np.concatenate([own_states + np.repeat(first_state, sizes), factor_slots])
     counts = np.where(np.arange(len(rows)) < len(own_entries), 0.5, 1.0)
     matrix = sparse.csr_array((counts, (rows, columns)), (entry_start[-1], slots.count(graph)))
+    yield
 
     logs = matrix @ _centred(graph)
     peaks = np.nan_to_num(ragged.reduce_rows(np.maximum, logs, entry_start), neginf=0.0)
