@@ -17,6 +17,7 @@ from cumulant.operations.request.family import family_of
 from cumulant.solving.driver import Driver
 from cumulant.solving.options import Options
 from cumulant.solving.steps import Allowance, Step, Task
+from cumulant.structure.symmetries import find_symmetry
 from tests.proofs import claims
 from tests.proofs.oracle import Oracle
 
@@ -123,3 +124,17 @@ def test_a_direction_separates_only_means_that_are_outside(mean, outside):
         assert (yield from dual.separates(np.ones(dual.size))) == outside
 
     list(ask())
+
+
+@pytest.mark.parametrize("field", [0.0, 1e-10])
+def test_a_pinned_symmetry_pays_for_its_defect_and_its_rounding(field, rng):
+    unary = np.tile([0.0, field, -field], 3) + np.repeat(1e4 * rng.normal(size=3) * (not field), 3)
+    graph = Graph.from_factors([3] * 3, [((v, v + 1), 5 * np.eye(3)) for v in range(2)], unary)
+    pinned = find_symmetry(graph)
+    truth, tilted = Oracle.of_graph(graph).log_z, Oracle.of_graph(pinned.graph).log_z
+    assert abs(tilted - truth) <= pinned.margin(float(tilted))
+
+
+def test_a_symmetry_of_the_tables_that_their_last_row_breaks_is_refused(rng):
+    factors = [((v, v + 1), np.eye(2)) for v in range(3)] + [((3, 4), np.diag([1, 1 + rng.random()]))]
+    assert find_symmetry(Graph.from_factors([2] * 5, factors)) is None
