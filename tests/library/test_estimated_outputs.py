@@ -1,5 +1,7 @@
 """Outputs of a model that is treated as too wide to sum: their errors, their warnings, and that they agree."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import cumulant
 from cumulant.exact.circuit.covariance import Cost
 from cumulant.model.graph import Beliefs
 from cumulant.operations.outputs import joints
+from cumulant.operations.outputs.distribution import Distribution, Found
 from cumulant.solving.steps import Step
 from tests.enumeration import Truth, grid_edges
 from tests.families import spins
@@ -84,3 +87,42 @@ def test_an_exact_answer_has_no_errors_but_its_rounding():
     answer = cumulant.infer(MODEL, outputs=["beliefs", "means"])
     assert (answer.diagnostics.errors, set(answer.diagnostics.sources.values())) == ({}, {"exact"})
     assert abs(answer.log_z.estimate - Truth(MODEL.graph).log_z) <= answer.log_z.error < 1e-10
+
+
+def test_nothing_is_derived_from_beliefs_that_no_method_gave(wide, monkeypatch):
+    monkeypatch.setattr("cumulant.auto.solver.solve", lambda task: (step for step in [Step("stand_in", estimate=9.0)]))
+    monkeypatch.setattr(Distribution, "sampled", lambda *_: None)
+    request = {"outputs": ["log_weight_mean", "entropy", "information"], "joints": [["0", "1"], ["2"]], "target": "3"}
+    answer = cumulant.infer(MODEL, **request)
+    assert (answer.log_weight_mean, answer.entropy.estimate, answer.information) == (None, None, None)
+    assert answer.joints == [None, None]
+
+
+def test_a_joint_owns_up_to_a_state_that_no_sample_had(wide, monkeypatch):
+    auto_gives(monkeypatch, belief_error=1e-9)
+    monkeypatch.setattr(Distribution, "from_samples", lambda *_: Found(np.array([0.5, 0.5, 0, 0]), "", error=0.0))
+    monkeypatch.setattr(Distribution, "sampled", lambda *_: None)
+    answer = cumulant.infer(MODEL, outputs=["belief_arrays"], joints=[["0", "11"]])
+    assert answer.diagnostics.errors["joints"] >= answer.belief_arrays[0][1] > 0.3
+
+
+def test_the_energy_of_a_wide_noisy_or_leaves_out_its_hidden_causes():
+    names, on = [*map(str, range(41))], np.arange(41)
+    factors = [{"scope": [name], "values": [0.9, 0.1]} for name in names[:-1]]
+    factors.append({"type": "noisy_or", "scope": names, "strengths": [0.3] * 40, "leak": 0.1})
+    variables = [{"name": name, "states": 2} for name in names]
+    model = cumulant.factor_graph(scale="potential", variables=variables, factors=factors)
+    logs = on * np.log(0.1) + (40 - on) * np.log(0.9) + np.log1p(-0.9 * 0.7**on)
+    right = np.average(logs, weights=[math.comb(40, count) for count in on] * np.exp(logs))
+    method = {"name": "monte_carlo", "tolerance": 0.02}
+    answer = cumulant.infer(model, method=method, evidence={"40": 1}, outputs=["log_weight_mean"], budget=LONG)
+    assert abs(answer.log_weight_mean - right) <= 2 * answer.diagnostics.errors["log_weight_mean"] < 1
+
+
+def test_parameters_that_are_not_exact_have_an_entry_among_the_errors():
+    means = cumulant.infer(MODEL, outputs=["means"]).means
+    assert cumulant.conjugate(MODEL, means=means, budget=LONG).diagnostics.errors == {}
+    relaxed = cumulant.conjugate(MODEL, means=means, method="bethe", budget=LONG)
+    assert relaxed.diagnostics.errors == {"theta": None, "fenchel_young_gap": None}
+    nearest = cumulant.project(MODEL, family=spins(EDGES[:1], np.zeros(1), np.zeros(12)), budget=LONG)
+    assert nearest.diagnostics.errors == {"theta": None, "model": None}

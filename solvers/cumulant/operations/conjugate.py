@@ -83,6 +83,10 @@ def conjugate(
         gap = replace(gap, lower=max(gap.lower, 0.0), upper=max(gap.upper, 0.0))
     theta = statistics.on_scale(model, statistics.keeping_zeros(model, search.theta))
     exact = ["realizable", "entropy", "theta"] * (search.entropy.exact and search.realizable != "unknown")
+    if not exact and search.realizable != "boundary":
+        driver.errors["theta"] = None
+    if not gap.exact:
+        driver.errors["fenchel_young_gap"] = gap.error
     return ConjugateResult(
         search.realizable, search.entropy, None if search.realizable == "boundary" else theta, None, gap.estimate, gap,
         driver.diagnostics(exact + ["fenchel_young_gap"] * gap.exact),

@@ -92,6 +92,8 @@ def map(
     state = solution.extras.get("assignment")
     if state is None:
         driver.warn("No possible state was found in the time, and none was ruled out. Raise the budget.")
+    elif not solution.bracket.exact:
+        driver.errors["assignment"] = None
     result = MapResult(None if state is None else search.named(state), solution.bracket, driver.diagnostics())
     exact_outputs = ["assignment", "log_weight"] * solution.bracket.exact
     if count:

@@ -76,6 +76,7 @@ def project(
         driver.stop = climbed
     kl, theta = intersection(log_z - climb.bound, lower=0.0), statistics.keeping_zeros(family, climb.theta)
     exact = ["log_z"] * log_z.exact + ["kl"] * kl.exact
+    driver.errors |= dict.fromkeys(["theta", "model"])  # a local search, which nothing measures against the best
     nearest = statistics.with_parameters(family, theta)
     return ProjectResult(kl, log_z, statistics.on_scale(family, theta), nearest, driver.diagnostics(exact))
 

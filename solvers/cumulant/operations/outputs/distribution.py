@@ -47,6 +47,11 @@ class Distribution:
     solved: Solved
     _sampled: Solved | None = None
 
+    @property
+    def has_beliefs(self) -> bool:
+        """Without them, `solved.beliefs` ignore every interaction, and nothing should be derived from those."""
+        return self.solved.solution.beliefs is not None
+
     def from_beliefs(self, read: Callable[[Beliefs], Any], is_probability: bool = True) -> Found:
         solution, value = self.solved.solution, read(self.solved.beliefs)
         step = solution.believed
@@ -73,11 +78,12 @@ class Distribution:
         return self._sampled
 
     def prefer(self, other: Solved | None) -> None:
-        """Take that run's beliefs, if their measured error is less."""
+        """Take that run's beliefs, if their measured error is less, or if there are no others."""
         own = self.solved.solution
-        if other is None or (error := other.solution.believed.belief_error) is None:
+        if other is None:
             return
-        if own.believed.belief_error is None or error < own.believed.belief_error:
+        error, own_error = other.solution.believed.belief_error, own.believed.belief_error
+        if not self.has_beliefs or (error is not None and (own_error is None or error < own_error)):
             self.solved = replace(self.solved, solution=replace(own, believed=other.solution.believed))
 
     def from_samples(self, read: Callable[[IntRows, Floats], NDArray | float], most: int | None = None) -> Found:

@@ -62,7 +62,9 @@ def entropy(distribution: Distribution, driver: Driver) -> Found:
     mean = replace(distribution, solved=solved).from_beliefs(
         lambda each: (sums if each is beliefs else sums_of(each)).mean, is_probability=False
     )
-    estimate = None if log_z.estimate is None else log_z.estimate - graph.constant - sums.mean
+    estimate = None
+    if log_z.estimate is not None and solved.solution.beliefs is not None:
+        estimate = log_z.estimate - graph.constant - sums.mean
     error = None if log_z.error is None or mean.error is None else log_z.error + mean.error
 
     if solved.solution.exact_beliefs and estimate is not None:

@@ -37,7 +37,9 @@ def joints(distribution: Distribution, driver: Driver) -> Found:
     by_samples = asked.method.name == SAMPLER or (asked.method.name == "auto" and not is_exact)
     found = []
     for index, scope in enumerate(scopes):
-        if (read := _reader(graph, scope, solved.beliefs)) is not None:
+        if not distribution.has_beliefs:
+            found.append(Found(None, None))
+        elif (read := _reader(graph, scope, solved.beliefs)) is not None:
             found.append(distribution.from_beliefs(read))
         elif by_samples:
             found.append(_by_counting(distribution, scope))
@@ -77,7 +79,7 @@ def _reader(graph: Graph, scope: Ints, beliefs: Beliefs) -> Callable[[Beliefs], 
 def _by_counting(distribution: Distribution, scope: Ints) -> Found:
     """The samples' counts, scaled until their margins are the answer's beliefs (Deming and Stephan, 1940)."""
     graph, beliefs = distribution.graph, distribution.solved.beliefs.variables
-    shape = graph.states[scope].tolist()
+    shape, margins = graph.states[scope].tolist(), [beliefs[slice(*graph.state_start[v : v + 2])] for v in scope]
 
     def count(rows: IntRows, weights: Floats) -> Table:
         return np.bincount(np.ravel_multi_index(tuple(rows[:, scope].T), shape), weights, math.prod(shape))
@@ -88,12 +90,18 @@ def _by_counting(distribution: Distribution, scope: Ints) -> Found:
     table = counted.value.reshape(shape).copy()
     for axis in list(range(len(scope))) * (_SCALINGS if table.size < _FEW_ENTRIES else 1):
         rows = np.moveaxis(table, axis, -1)
-        margin = rows.sum(axis=tuple(range(len(scope) - 1)))
-        wanted = beliefs[slice(*graph.state_start[scope[axis] : scope[axis] + 2])]
-        rows *= np.divide(np.maximum(wanted, 1e-100), margin, out=np.ones(len(margin)), where=margin > 0)
+        margin = _margin(table, axis)
+        rows *= np.divide(np.maximum(margins[axis], 1e-100), margin, out=np.ones(len(margin)), where=margin > 0)
     table /= table.sum()
+    if counted.error is None:
+        return counted._replace(value=table)
     moved = deviation(table.ravel(), counted.value)
-    return counted._replace(value=table, error=None if counted.error is None else math.hypot(counted.error, moved))
+    unseen = max(deviation(wanted, _margin(table, axis)) for axis, wanted in enumerate(margins))  # in no sample
+    return counted._replace(value=table, error=min(math.hypot(counted.error, moved) + unseen, 1.0))
+
+
+def _margin(table: Table, axis: int) -> Floats:
+    return table.sum(axis=tuple(other for other in range(table.ndim) if other != axis))
 
 
 def _by_elimination(

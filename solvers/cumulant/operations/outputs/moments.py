@@ -9,10 +9,11 @@ from cumulant.duality import statistics
 from cumulant.duality.covariance import exact_covariance
 from cumulant.duality.dual import Family
 from cumulant.model import slots
-from cumulant.model.conditioning import Conditioned, condition
+from cumulant.model.conditioning import Conditioned, Lowered, condition
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import FloatRows, Floats, IntRows
 from cumulant.operations.outputs.distribution import SAMPLER, Distribution, Found
+from cumulant.operations.request.question import Solved
 from cumulant.operations.request.side_questions import has_time
 from cumulant.solving import costs
 from cumulant.solving.driver import Driver
@@ -54,6 +55,8 @@ def log_weight_mean(distribution: Distribution, driver: Driver) -> Found:
     posted = distribution.asked.model.graph
     if distribution.solved.wants != "factor_beliefs":
         return _sampled_moment(distribution, driver, is_variance=False)
+    if not distribution.has_beliefs:
+        return Found(None, None)
     logs = np.nan_to_num(slots.logs(posted), neginf=0.0)
     return distribution.from_beliefs(lambda beliefs: posted.constant + expectation(logs, beliefs), is_probability=False)
 
@@ -85,7 +88,7 @@ def _posted_logs(distribution: Distribution, memory: float) -> tuple[Floats, Con
 
 def _sampled_moment(distribution: Distribution, driver: Driver, is_variance: bool) -> Found:
     sampled, beta, evidence = distribution.sampled(driver, _SAMPLING_SHARE), distribution.beta, distribution.evidence
-    moments: Moments | None = None if sampled is None else sampled.solution.extras.get("log_weight")
+    moments = None if sampled is None else _samplers_own(sampled)
     has_likelihoods = evidence is not None and evidence[evidence > -np.inf].any()
     if moments is not None and beta and not has_likelihoods:  # the sampler saw far more states than it kept
         value, error, scale = (*moments[2:], beta**2) if is_variance else (*moments[:2], beta)
@@ -98,6 +101,13 @@ def _sampled_moment(distribution: Distribution, driver: Driver, is_variance: boo
 
     terms = posted.variable_count + len(posted.scopes)
     return distribution.from_samples(of_samples, _affordable(2 * costs.GATHERED_ENTRY * terms, 32 * terms, driver))
+
+
+def _samplers_own(sampled: Solved) -> Moments | None:
+    """None where it also weighed a noisy factor's hidden causes, which the model's log-weight sums over."""
+    if isinstance(sampled.conditioned, Lowered) and sampled.conditioned.is_random.any():
+        return None
+    return sampled.solution.extras.get("log_weight")
 
 
 def _may_be_narrow(distribution: Distribution, driver: Driver) -> bool:

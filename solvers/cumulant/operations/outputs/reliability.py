@@ -16,12 +16,12 @@ def report(found: dict[str, Found], driver: Driver, warns: bool) -> None:
     unknown, rough = [], []
     for output, error in errors.items():
         if found[output].value is None:
-            driver.warn(f"The run ended before there was a {output}. Raise the budget.")
+            driver.warn(f"The run ended before it had {output}, which is null. Raise the budget.")
         elif error is None:
             unknown.append(output)
         elif error > _ROUGH and output in _PROBABILITIES:
             rough.append(f"{output} may be off by {error:.2g}")
     if warns and unknown:
-        driver.warn(f"The error of {' and '.join(unknown)} is unknown, and may be large. Raise budget.seconds.")
+        driver.warn(f"The error of {', '.join(unknown)} is unknown, and may be large. Raise budget.seconds.")
     if warns and rough:
         driver.warn(f"An entry of {', and one of '.join(rough)}. Raise budget.seconds.")

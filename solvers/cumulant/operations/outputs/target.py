@@ -110,6 +110,8 @@ def _given_target(
         except ZeroProbability:
             continue
         step = run.solution.believed
+        if step.beliefs is None:
+            return None
         exact, source = exact and run.solution.exact_beliefs, step.belief_source or step.method or None
         states.append(state)
         log_z.append(run.solution.bracket.estimate)
@@ -119,6 +121,8 @@ def _given_target(
         raise ZeroProbability
     chances = ragged.softmax(np.array(log_z), np.array([0, len(states)]))[0] if exact else None
     if chances is None:
+        if not distribution.has_beliefs:
+            return None
         chances = solved.beliefs.variables[own][states] + 1e-300
     return _Given(states, chances / chances.sum(), beliefs, exact, source)
 
