@@ -6,6 +6,7 @@ that allow at most one to be on.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -62,18 +63,13 @@ def sum_of(matching: Matching, magnitude: float, task: Task, seconds: float = ma
     total = yield from as_steps(trellis.sum(columns, rows, wants_beliefs), METHOD)
     value = constant + (total.lower + total.upper) / 2
     margin = rounding.margin(magnitude + abs(constant), value, 16 + 2 * trellis.bits + len(columns))
-    if total.is_exact:
-        edges = (yield from as_steps(trellis.marginals(total), METHOD))[1] if wants_beliefs else None
-        beliefs = None if edges is None else lambda: matching.beliefs(edges)
-        yield Step(
-            METHOD,
-            constant + total.lower - margin,
-            constant + total.upper + margin,
-            value,
-            True,
-            beliefs,
-            converged=True,
-        )
+    if not total.is_exact:
+        return
+    bounds = constant + total.lower - margin, constant + total.upper + margin
+    yield (step := Step(METHOD, *bounds, value, exact=True, converged=not wants_beliefs))
+    if wants_beliefs:
+        _, edges = yield from as_steps(trellis.marginals(total), METHOD)
+        yield replace(step, converged=True, beliefs=lambda: matching.beliefs(edges))
 
 
 def _oriented(matching: Matching, side: int) -> tuple[Trellis, FloatRows, FloatRows, float]:
@@ -88,7 +84,8 @@ def _oriented(matching: Matching, side: int) -> tuple[Trellis, FloatRows, FloatR
     shares = np.empty(len(by_column))
     shares[by_column], sums = ragged.softmax(np.append(own[:, 0], logs)[by_column], start)
     edges = Edges(rows, columns, shares[len(own) :])
-    trellis = Trellis(ONE, edges, len(others), narrow_order(edges, len(others), len(own), most=4))
+    order = narrow_order(edges, len(others), len(own), most=4)
+    trellis = Trellis(ONE, edges, len(others), order, is_forced=not shares[: len(own)].any())
     weights = np.stack([shares[: len(own)], np.ones(len(own))], axis=1)
     return trellis, weights, np.exp(others - others[:, 1:]), float(matching.constant + sums.sum() + others[:, 1].sum())
 

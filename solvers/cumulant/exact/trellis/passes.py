@@ -10,7 +10,7 @@ ONE sets one that was clear, chosen with its edge's strength. Nothing is ever su
 
 from typing import NamedTuple
 
-from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs, Out, bare_kernel, i64, inner, kernel, u
+from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs, Out, bare_kernel, inner, kernel, u
 
 XOR, OR, ONE = range(3)
 _SHORT_RUN = 8  # of states with a bit clear: shorter runs are walked across, since a vector loop is slow to start
@@ -62,18 +62,17 @@ def _mask(layout: Layout, column: int) -> int:
 
 
 @inner
-def _add(target: Floats, source: Floats, shift: int, run: int, kept: float, moved: float) -> None:
-    """target[s] = kept · target[s] + moved · source[s + shift], for each s whose bit of value `run` is clear."""
-    size = min(len(target), len(source) - shift)
+def _turn_back(states: Floats, run: int, strength: float) -> None:
+    """The transpose of `_turn_on`."""
     if run < _SHORT_RUN:
         for offset in range(run):
-            for s in range(offset, size, 2 * run):
-                target[u(s)] = kept * target[u(s)] + moved * source[u(s + shift)]
+            for s in range(offset, len(states), 2 * run):
+                states[u(s)] = (1 - strength) * states[u(s)] + strength * states[u(s + run)]
         return
-    for first in range(0, size, 2 * run):
-        some, others = target[first : min(first + run, size)], source[first + shift :]
-        for s in range(len(some)):
-            some[s] = kept * some[s] + moved * others[s]
+    for first in range(0, len(states), 2 * run):
+        off, on = states[first : first + run], states[first + run :]
+        for s in range(len(off)):
+            off[s] = (1 - strength) * off[s] + strength * on[s]
 
 
 @inner
@@ -92,6 +91,20 @@ def _turn_on(states: Floats, run: int, strength: float) -> None:
 
 
 @inner
+def _choose(layout: Layout, weights: Weights, column: int, before: Floats, after: Floats) -> None:
+    """Under ONE few states can be reached. The others are passed over: they would send no more than the floor."""
+    off, on, floor = weights.columns[column, 0], weights.columns[column, 1], weights.floor
+    for s in range(len(after)):
+        after[s] = floor
+    for s in range(len(before)):
+        if before[s] > floor:
+            after[s], mass = after[s] + off * before[s], on * before[s]
+            for edge in range(layout.edge_start[column], layout.edge_start[column + 1]):
+                bit = layout.edge_bits[u(edge)]
+                after[u(s | 1 << bit)] += mass * layout.strengths[u(edge)] * (~s >> bit & 1)
+
+
+@inner
 def _read(layout: Layout, weights: Weights, column: int, before: Floats, after: Floats) -> None:
     off, on, floor = weights.columns[column, 0], weights.columns[column, 1], weights.floor
     first = on if layout.rule == OR else off
@@ -105,12 +118,8 @@ def _read(layout: Layout, weights: Weights, column: int, before: Floats, after: 
             after[u(s ^ mask)] += on * before[s]
         return
     for edge in range(layout.edge_start[column], layout.edge_start[column + 1]):
-        run = 1 << layout.edge_bits[edge]
-        if layout.rule == OR:
-            _turn_on(after, run, layout.strengths[edge])
-        else:
-            _add(after[run:], before, i64(0), run, 1.0, on * layout.strengths[edge])
-    for s in range(len(before) * (layout.rule == OR)):
+        _turn_on(after, 1 << layout.edge_bits[edge], layout.strengths[edge])
+    for s in range(len(before)):
         after[s] += off * before[s] + floor
 
 
@@ -135,7 +144,9 @@ def forward(layout: Layout, weights: Weights, begin: int, places: Longs, space: 
         item, step = layout.items[begin + k], begin + k
         before = space[places[k] : places[k] + (1 << layout.widths[step])]
         after = space[places[k + 1] : places[k + 1] + (1 << layout.widths[step + 1])]
-        if item >= 0:
+        if item >= 0 and layout.rule == ONE:
+            _choose(layout, weights, item, before, after)
+        elif item >= 0:
             _read(layout, weights, item, before, after)
         else:
             _close(layout.closed_bits[~item], weights, ~item, before, after)
@@ -150,22 +161,27 @@ def _dot(one: Floats, other: Floats) -> float:
 
 
 @inner
-def _moved(layout: Layout, column: int, alpha: Floats, beta: Floats, moved: Floats, masses: Floats) -> None:
-    """moved = Tᵀβ. Under the rule ONE, `masses` gets each edge's part of ⟨α, Tᵀβ⟩."""
+def _moved(layout: Layout, column: int, beta: Floats, moved: Floats) -> None:
+    """moved = Tᵀβ"""
     mask = _mask(layout, column) * (layout.rule == XOR)
     for s in range(len(beta)):
-        moved[s] = beta[u(s ^ mask)] * (layout.rule != ONE)
-    for edge in range(layout.edge_start[column], layout.edge_start[column + 1] * (layout.rule != XOR)):
-        run, strength = 1 << layout.edge_bits[edge], layout.strengths[edge]
-        if layout.rule == OR:
-            _add(moved, moved, run, run, 1 - strength, strength)
-            continue
-        _add(moved, beta, run, run, 1.0, strength)
+        moved[s] = beta[u(s ^ mask)]
+    for edge in range(layout.edge_start[column], layout.edge_start[column + 1] * (layout.rule == OR)):
+        _turn_back(moved, 1 << layout.edge_bits[edge], layout.strengths[edge])
+
+
+@inner
+def _chosen(
+    layout: Layout, column: int, alpha: Floats, floor: float, beta: Floats, moved: Floats, masses: Floats
+) -> None:
+    """The same under ONE, at the states that can be reached. `masses` gets each edge's part of ⟨α, Tᵀβ⟩."""
+    for s in range(len(alpha)):
         total = 0.0
-        for first in range(0, len(alpha), 2 * run):
-            for s in range(first, min(first + run, len(alpha))):
-                total += alpha[u(s)] * beta[u(s + run)]
-        masses[edge] = strength * total
+        for edge in range(layout.edge_start[column], layout.edge_start[column + 1] if alpha[s] > floor else 0):
+            bit = layout.edge_bits[u(edge)]
+            term = layout.strengths[u(edge)] * beta[u(s | 1 << bit)] * (~s >> bit & 1)
+            total, masses[u(edge)] = total + term, masses[u(edge)] + alpha[s] * term
+        moved[s] = total
 
 
 class Masses(NamedTuple):
@@ -185,7 +201,10 @@ def backward(
         beta, moved = betas[0, : 1 << layout.widths[begin + k + 1]], betas[1, : 1 << layout.widths[begin + k + 1]]
         if item >= 0:
             alpha, off, on = space[places[k] : places[k] + size], weights.columns[item, 0], weights.columns[item, 1]
-            _moved(layout, item, alpha, beta, moved, masses.edges)
+            if layout.rule == ONE:
+                _chosen(layout, item, alpha, weights.floor, beta, moved, masses.edges)
+            else:
+                _moved(layout, item, beta, moved)
             masses.columns[item, 0], masses.columns[item, 1] = off * _dot(alpha, beta), on * _dot(alpha, moved)
             for s in range(size):
                 beta[s] = off * beta[s] + on * moved[s]

@@ -22,6 +22,7 @@ MOST_BITS = 26  # a step over more states would be too long between pauses
 _FLOOR = 1e-280  # more than an entry can lose to underflow in a step
 _SAFE_LOG = -550.0  # of a sum in which all the floors together are less than a rounding
 _STEP_WORK = 3e7  # entries passed over between pauses
+_SCALAR_EDGE = 3.0  # the work of an edge under ONE, whose loop is not vector code
 _CACHED_ENTRIES = 2**19  # of α that are kept whole; more are computed again from checkpoints
 _ORDERS, _WORK_PER_ORDER = 24, 2e4  # the most to try, and the work that repays each, for each row
 
@@ -67,7 +68,8 @@ class Sum(NamedTuple):
 class Trellis:
     """Each column's weights, and under ONE its strengths, must sum to at most 1. A row's weights are at most 1."""
 
-    def __init__(self, rule: int, edges: Edges, row_count: int, order: Longs) -> None:
+    def __init__(self, rule: int, edges: Edges, row_count: int, order: Longs, is_forced: bool = False) -> None:
+        """`is_forced` says that under ONE no column can be off, so that only states of one size can be reached."""
         rank = np.argsort(order).astype(np.int32)[edges.columns]
         last = np.full(row_count, -1)
         np.maximum.at(last, edges.rows, rank)
@@ -81,6 +83,7 @@ class Trellis:
         self.bits = int(layout.widths.max())
         self._sizes = np.exp2(np.minimum(layout.widths, 900))
         degrees = np.append(np.diff(start), 1)[np.maximum(layout.items, -1)]
+        degrees = degrees * (_SCALAR_EDGE / max(is_forced * self.bits / 2, 1) if rule == ONE else 1)
         self._work = (np.maximum(self._sizes[1:], self._sizes[:-1]) + 20) * (2 + (degrees if rule else 1))
         self._roundings = 4 * len(members) + 8 * steps
 
