@@ -60,9 +60,8 @@ class Host:
             raise jobs.not_found(job.id)
         try:
             copy = job.model_id and await persist(self.catalogue.open, job.model_id, job.model_blob)
-            given = tasks.Body(body, _NO_LIMIT), copy and copy.model
-            granted = time.monotonic() - spent, lease.memory_mb, lease.threads
-            yield tasks.Order(job.operation, *given, *granted, owner=job.owner)
+            request, model, started = tasks.Body(body, _NO_LIMIT), copy and copy.model, time.monotonic() - spent
+            yield tasks.Order(job.operation, request, model, started, lease.memory_mb, lease.threads, owner=job.owner)
         finally:
             payloads.discard(body)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,13 @@ from cumulant_service.pool.child import Question
 from cumulant_service.pool.solver import SolverLost
 from cumulant_service.store import work
 
-_READS = {"load": work.load, "collect": work.collect}
-_WRITES = {"offer": work.offer, "withdraw": work.withdraw, "take": work.take, "finish": work.finish}
+_READS: dict[str, Callable[..., Any]] = {"load": work.load, "collect": work.collect}
+_WRITES: dict[str, Callable[..., Any]] = {
+    "offer": work.offer,
+    "withdraw": work.withdraw,
+    "take": work.take,
+    "finish": work.finish,
+}
 _OUTAGE_SECONDS = 10.0  # that a solver waits for the store: its clock runs on, so after this the job is handed back
 _WRITING_SPEED = 2**20  # bytes a second, of the slowest store that is not taken to be away
 _SLOWEST_CALLS = 4.0  # seconds between calls for helpers who do not stay: less has a new worker join sooner

@@ -22,7 +22,7 @@ def known(job: sa.Row) -> Bracket:
 def merged(job: sa.Row, news: dict[str, Any], seconds: float) -> dict[str, Any]:
     """Neither the bracket nor the share that is done goes back."""
     shown = jobs.progress_of(job)
-    latest = shown | news | {"seconds": seconds}
+    latest: dict[str, Any] = shown | news | {"seconds": seconds}
     if shown["done"] is not None:
         latest["done"] = max(shown["done"], latest["done"] or 0.0)
     if OPERATIONS[job.operation].bracket is not None:

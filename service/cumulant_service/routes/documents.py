@@ -72,7 +72,7 @@ async def request_response(service: Service, job: sa.Row) -> Response:
     if job.request_blob is None:
         raise Problem("not_found", "This job ended under an earlier version, which did not keep its request.")
     size = await service.database.read(blobs.size_of, job.request_blob)
-    first = size and await service.database.read(blobs.chunk, job.request_blob, 0)
+    first = await service.database.read(blobs.chunk, job.request_blob, 0)
     if not size or not first:
         raise jobs.not_found(job.id)
     headers = {"Content-Encoding": "gzip"} if first.startswith(GZIP_MAGIC) else {}

@@ -66,7 +66,8 @@ async def get_job_results(
     if job.operation != "infer_batch":
         raise Problem("conflict", f"This job is `{job.operation}`, and only a batch has results. Read the job itself.")
     reader = _Reader(service, job, int(cursor))
-    chosen = format or next((name for name, kind in _MEDIA_TYPES.items() if kind in accepted), "json")
+    acceptable = [name for name, kind in _MEDIA_TYPES.items() if kind in accepted]
+    chosen: str = format or [*acceptable, "json"][0]
     if chosen == "json":
         with exchange.WhileConnected(request):
             return respond(await _page(reader, limit, min(wait, MOST_WAIT_SECONDS)))
@@ -88,7 +89,7 @@ class _Reader:
         offer, parts = await self.service.database.read(_finished_parts, job, self.position)
         if offer is None and job.finished is not None and job.result_blob is None:
             raise Problem("conflict", f"This job ended before its first case. Its status is {job.status}.")
-        self.count = None if offer is None else offer.count
+        self.count = None if offer is None else offer._mapping["count"]
         return parts
 
     async def wait(self, seconds: float) -> None:

@@ -38,13 +38,15 @@ class Part(NamedTuple):
     later: float = 0.0  # the items that each worker now at them will still have to do after this
 
 
-class Done(NamedTuple):
+@dataclass(frozen=True)
+class Done:
     record: Record
     lines: bytes | None = None  # a line of JSON for each item, which users can read at once
     count: int | None = None  # of the part's first items, if it was cut short. With 0 the worker leaves.
 
 
-class Workers(NamedTuple):
+@dataclass(frozen=True)
+class Workers:
     """Those that could take a job's parts, its own included."""
 
     count: int = 1
@@ -140,7 +142,7 @@ def key_of(name: str, *records: Record) -> str:
         for field, value in record.items():
             array = np.ascontiguousarray(value)
             digest.update(f"{field} {array.dtype} {array.shape}".encode())
-            digest.update(array)
+            digest.update(array.data)
     return f"{name}.{digest.hexdigest()[:24]}"
 
 
