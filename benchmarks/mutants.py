@@ -64,7 +64,7 @@ MUTANTS = [
     no_margin("methods/dense_spins/gaussian", "summed_spins"),
     no_margin("methods/parity/solver", "parity"),
     no_margin("methods/ancestral/solver", "part_of"),
-    no_margin("methods/permanent/bounds", "permanents"),
+    no_margin("methods/permanent/solver", "permanents"),
     no_margin("methods/semidefinite/solver", "doubly"),
     no_margin("methods/quadrature/solver", "low_rank"),
     Mutant("methods/pfaffian/kasteleyn", "np.exp(np.array(radii) - peak).mean() +", "", "pfaffians"),

@@ -70,6 +70,7 @@ def assignment(rng):
     logs = pick(rng, [0, 0, 1, 1, 5, 400]) * rng.normal(size=shape) + pick(rng, [0, 0, 1e5]) * rng.random()
     posted = assignment_of(np.where(rng.random(shape) < pick(rng, [0, 0.3]), -np.inf, logs))
     del posted["factors"][len(posted["factors"]) - (rng.random() < 0.15) :]  # then some column is not a clique
+    posted["factors"].append({"scope": [], "values": [pick(rng, [0, 1e15 * rng.random()])]})
     return posted
 
 

@@ -39,7 +39,7 @@ def run_lane(specialists: Sequence[Specialist], gives: Gives, task: Task, warns:
             leading = max((bounds.get(name, -math.inf) for name in rivals), default=-math.inf)
             steps = _opening(rivals[each.name], share, own) if each.is_rival else _for_share(each.solve, share, own)
             try:
-                best = yield from _followed(steps, gives, -math.inf if each.is_rival else leading, own)
+                best = yield from _followed(steps, gives, leading, own)
             except BudgetTooSmall:
                 is_left_out = True
                 rivals.pop(each.name, None)

@@ -54,7 +54,7 @@ def pair_matrix(graph: Graph) -> Pausing[PairMatrix]:
 
 
 def centred(form: PairMatrix, graph: Graph) -> Pausing[PairMatrix]:
-    """The same model, with all that one variable explains in the fields. It takes over the matrix."""
+    """The same model, with all that one variable explains in the fields, which peak at 0. It takes over the matrix."""
     couplings, start, variable = form.couplings, graph.state_start[:-1], ragged.row_of(graph.state_start)
     means = np.add.reduceat(couplings, start) / graph.states[:, None]
     overall = np.add.reduceat(means, start, axis=1) / graph.states
@@ -62,4 +62,6 @@ def centred(form: PairMatrix, graph: Graph) -> Pausing[PairMatrix]:
     for rows in np.array_split(np.arange(len(variable)), couplings.size // _ENTRIES_A_STEP + 1):
         couplings[rows] -= halves[variable[rows]] + halves[:, rows].T[:, variable]
         yield
-    return PairMatrix(couplings, form.fields + halves.sum(axis=0), form.constant, 4 * form.magnitude)
+    fields = form.fields + halves.sum(axis=0)
+    peaks = np.maximum.reduceat(fields, start)
+    return PairMatrix(couplings, fields - peaks[variable], form.constant + float(peaks.sum()), 8 * form.magnitude)

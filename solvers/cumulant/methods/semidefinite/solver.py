@@ -27,7 +27,7 @@ from cumulant.structure.pair_matrix import PairMatrix, centred, has_pair_matrix,
 METHOD = "semidefinite"
 _LEAST_DEGREE = 16  # below it mini-buckets do better
 _PRODUCTS = 100  # of the whole matrix that the time must allow
-_PENALTY, _LEAST_PENALTY = 8.0, 0.3  # over the mean coupling: a larger one settles Λ first, and a smaller one X
+_PENALTY, _LEAST_PENALTY = 11.0, 0.3  # over the mean coupling: a larger one settles Λ first, and a smaller one X
 _DUAL_STEP = 1.3
 _FIRST_RANK, _SPARE_RANK, _MOST_RANK = 48, 16, 240  # vectors that are followed: too few leave λ too large
 _CHECK_EVERY = 16  # iterations: a bound costs about three
@@ -53,7 +53,7 @@ def solve(task: Task) -> Steps:
         if iteration % _CHECK_EVERY == 0:
             upper = yield from as_steps(aside(splitting.bound), METHOD)
             yield Step(METHOD, upper=upper, iterations=iteration)
-            if not abs(upper - earlier) > _SETTLED * graph.variable_count:
+            if abs(upper - earlier) < _SETTLED * graph.variable_count:
                 return
             earlier = upper
         yield Step(METHOD)
