@@ -1,6 +1,5 @@
 """A batch's cases as shots of a code. Those that observe the same bits share their elimination and their trellis."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -20,7 +19,9 @@ from cumulant.solving.driver import Driver
 from cumulant.solving.pausing import finish, while_patient
 
 _OUTPUTS = {"log_z", "log_evidence", "beliefs", "belief_arrays"}
-_STEP_SECONDS = 0.05
+_STEP_SECONDS, _NUMBERS_AT_ONCE = 0.05, 1e6  # between two looks at the clock
+_LEAST_SHOT, _QUICK_SHOT = 1e-6, 1e-3  # seconds: no beam is quicker than the second
+_LONGEST_EXACT = 0.2  # seconds. A longer sum takes the general path, which can pause it.
 _LONGEST_SHOT = 0.02  # seconds: a wider beam seldom changes a decision. A single question takes longer.
 _TIME_USED = 0.8  # of what is left, since shots differ
 
@@ -46,36 +47,33 @@ class Shots:
         self._seconds_per_state = costs.BEAM_STATE * graph.variable_count
         self.count = driver.control.threads  # of the cases to give `answer` next
 
-    def answer(self, evidence: FloatRows, left: int) -> Iterator[InferResult | ZeroProbability | None]:
+    def answer(self, evidence: FloatRows, left: float) -> list[InferResult | ZeroProbability | None]:
         """None for a case that needs the general path. `left` cases, these among them, share the time."""
-        logs, driver = self._logs + evidence.reshape(len(evidence), -1, 2), self._driver
-        role, threads = roles(logs), driver.control.threads
-        if (decoder := self._decoder_for(role, left)) is None:
-            return iter([None] * len(logs))
-        each = (
-            _TIME_USED * threads * (driver.seconds_left() / left - costs.WRITTEN_RESULT - self._asked.writing_seconds)
-        )
-        fits = threads * decoder.code.trellis.memory(True) <= driver.allowance().memory
-        is_exact = fits and decoder.seconds(self._wanted) <= min(max(each, 1e-3), 4 * _STEP_SECONDS)
-        if not is_exact and (self._asked.method.name == "exact" or not decoder.can_estimate(self._wanted)):
-            return iter([None] * len(logs))
-        if not is_exact and fits and decoder.seconds(self._wanted) <= each:
-            return iter([None] * len(logs))
-        width, began = (
-            0 if is_exact else max(int(min(each, _LONGEST_SHOT) / self._seconds_per_state), FIRST_WIDTH),
-            clock(),
-        )
-        one = partial(self._one, decoder, width)
-        shares = in_parallel(
-            lambda t: [one(*each) for each in zip(logs[t::threads], role[t::threads], strict=True)], threads
-        )
-        seconds = (clock() - began) / -(-len(logs) // threads)
+        logs, threads = self._logs + evidence.reshape(len(evidence), -1, 2), self._driver.control.threads
+        decoder = self._decoder_for(role := roles(logs), left)
+        if decoder is None or (width := self._width(decoder, left)) is None:
+            return [None] * len(logs)
+        one, began = partial(self._one, decoder, width), clock()
+        shares = in_parallel(lambda k: list(map(one, logs[k::threads], role[k::threads])), threads)
+        seconds = (clock() - began) / -(-len(logs) // threads) + _LEAST_SHOT
         if width:
             self._seconds_per_state = (self._seconds_per_state + seconds / width) / 2
-        self.count = threads * max(1, int(min(_STEP_SECONDS / seconds, 1e6 / threads / self._logs.size)))
-        return (self._result(shares[k % threads][k // threads], is_exact, seconds) for k in range(len(logs)))
+        self.count = threads * max(1, int(min(_STEP_SECONDS / seconds, _NUMBERS_AT_ONCE / threads / self._logs.size)))
+        return [self._result(shares[k % threads][k // threads], not width, seconds) for k in range(len(logs))]
 
-    def _decoder_for(self, role: np.ndarray, uses: int) -> Decoder | None:
+    def _width(self, decoder: Decoder, left: float) -> int | None:
+        """Of the beam that each shot has time for: 0 for the exact sum, and None for the general path."""
+        driver, asked, exact = self._driver, self._asked, decoder.seconds(self._wanted)
+        threads, writing = driver.control.threads, costs.WRITTEN_RESULT + asked.writing_seconds
+        each = _TIME_USED * threads * (driver.seconds_left() / left - writing)
+        fits = threads * decoder.code.trellis.memory(True) <= driver.allowance().memory
+        if fits and exact <= max(each, _QUICK_SHOT):
+            return 0 if exact <= _LONGEST_EXACT else None
+        if asked.method.name == "exact" or not decoder.can_estimate(self._wanted):
+            return None
+        return max(int(min(each, _LONGEST_SHOT) / self._seconds_per_state), FIRST_WIDTH)
+
+    def _decoder_for(self, role: np.ndarray, uses: float) -> Decoder | None:
         if self._decoder is None or not (role == self._decoder.code.roles).all(axis=1).any():
             assert self._graph.typed is not None
             building = Code.of(self._graph.typed, role[0], uses if self._decoder is None else 1)
