@@ -23,6 +23,7 @@ _CHANCE_EXCESS = 5.0  # nats. By Markov's inequality an estimate is this far abo
 _ERROR_SCALE, _BELIEF_ERROR_SCALE = 0.1, 0.04  # errors that are equally bad
 _EXTINCTION = 100.0  # about how many times dearer a path is than its weights say, if all its runs have died out
 _OUT_OF_REACH = 30.0  # horizons. If every path costs more, plain chains lead: they may still agree on the beliefs.
+_ALLY, _FEWEST_ALLIED_RUNS = 3.0, 8  # times the best error; and runs, with fewer of which a price is too noisy
 _GREED = 3  # an arm's share of the work is the leader's cost over its own, to this power
 _LEAST_SHARE, _WITNESS_SHARE = 0.015, 0.12  # of the leader's work, for any arm, and for the first beside a narrow one
 _PILOT_ROUNDS, _PILOT_SHARE = 4, 0.2
@@ -122,6 +123,27 @@ class Contest:
             + 1e-12
         )
         return cost + self._wants_beliefs * summary.work * (summary.belief_spread / _BELIEF_ERROR_SCALE) ** 2
+
+    @property
+    def need_of_beliefs(self) -> float:
+        if self.leader is None or not 0 < self.leader.summary.error < math.inf:
+            return 1.0
+        return self.leader.summary.belief_spread / _BELIEF_ERROR_SCALE / (self.leader.summary.error / _ERROR_SCALE)
+
+    def pooled(self, best: Verdict) -> Verdict:
+        """With the replicas of the other arms that have a good share of its precision, and miss nothing."""
+        allies = [
+            each
+            for each in self.verdicts
+            if each.error < _ALLY * best.error and len(each.summary.runs) >= _FEWEST_ALLIED_RUNS
+            if each.error - each.summary.error < best.error / _ALLY
+        ]
+        if len(allies) < 2 or best.arm not in [each.arm for each in allies]:
+            return best
+        runs = [run for each in allies for run in each.summary.by_precision(each.summary.runs)]
+        summary, extra = Summary(runs, len(best.summary.beliefs)), best.error - best.summary.error
+        widening = max(extra, best.belief_error - best.summary.belief_error)
+        return Verdict(best.arm, summary, summary.error + extra, summary.belief_error + widening, best.missed)
 
     def next_arm(self) -> Arm:
         """The one that is furthest behind its share of the work."""

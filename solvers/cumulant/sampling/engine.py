@@ -78,7 +78,7 @@ class Engine:
         for first in range(0, len(runs), threads):
             replicas += yield from side_by_side(runs[first : first + threads])
         arm.path.learn()
-        self._measurer.learn()
+        self._measurer.learn(1.0 if self._rows else self.contest.need_of_beliefs)
         arm.add(replicas, self._states)
         self.contest.work += sum(each.effort for each in replicas)
         self.contest.judge(self._task.findings.lower)

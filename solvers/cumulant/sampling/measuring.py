@@ -17,6 +17,7 @@ from cumulant.solving.steps import Wants
 
 _SHARE = {"log_z": 0.1, "beliefs": 0.4, "factor_beliefs": 0.6}  # of the work that drew the particles
 _CHAINS_SHARE = 1.5  # the same, where only the beliefs can be had
+_LEAST_NEED = 0.3  # of that share, where the beliefs are far ahead of log Z
 _MOST_ROUNDS = 64  # of sweeps, each ending with a count or some rows
 _ROW_SHARE = 0.1  # of the work, for copying out rows that nobody has asked for yet
 _STAGES_A_RUN = 12  # that the calls to summarise and judge it are worth
@@ -39,10 +40,11 @@ class Measurer:
         self._count_seconds = costs.COUNTED_TERM * len(self._terms.offset)
         self._kind = np.min_scalar_type(graph.states.max())
         self._seen: list[tuple[bool, bool]] = []
+        self._need = 1.0
         self._is_frozen = self._relabels = False
 
     def measure(self, population: Population, random: np.random.Generator) -> Pausing[Replica]:
-        moves, x, work = self._moves, population.x, self._share * population.work
+        moves, x, work = self._moves, population.x, self._share * self._need * population.work
         if population.are_chains and self._is_wanted:
             work = _CHAINS_SHARE * population.work
         if not self._is_wanted:
@@ -99,8 +101,9 @@ class Measurer:
             )
             yield
 
-    def learn(self) -> None:
-        """Which moves are worth making, from the runs since the last call."""
+    def learn(self, need: float) -> None:
+        """Which moves are worth making. `need` is how much worse the beliefs' error is than that of log Z."""
+        self._need = min(max(need, _LEAST_NEED), 1.0)
         is_frozen, relabels = np.reshape(self._seen, (-1, 2)).any(axis=0)
         # A graph with one likely state also stands still, but there the conditionals are what shows the others.
         self._is_frozen |= bool(is_frozen and self._moves.graph.has_zeros)

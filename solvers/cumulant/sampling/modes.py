@@ -16,10 +16,10 @@ _SMOOTHING = 0.01  # the uniform distribution's share in each marginal, so that 
 _ROUNDS = 4  # of expectation maximisation for each new mode
 _TRIES = 2  # in a row that find no new mode
 _SEED_SHARE = 1 / 16  # of the rows, at most, that start a new mode
-_LEAST_GAIN = 1.5  # nats for each parameter. Chance alone gives a half.
+_LEAST_GAIN = 0.5  # nats for each parameter: less finds rarer modes, and splits one that needs only one start
 _LEAST_CLARITY = 0.9  # the mean share of a row that its own mode has. With less, particles would wander between them.
 _COLDEST = 3.0  # β in a quench
-_FROM_HEAVY = 3  # chains
+_FROM_HEAVY = 4  # chains
 _SNAPSHOTS = 6  # of each chain, so that a mode that one chain finds can be told from noise
 FEWEST_QUENCH_SWEEPS, MOST_QUENCH_SWEEPS = 32, 256
 
@@ -62,12 +62,16 @@ def quenched(
     return snapshots
 
 
-def fit(graph: Graph, rows: NDArray, random: np.random.Generator) -> Pausing[Mixture]:
-    """Adds one mode after another, each from the rows nearest to one that is badly explained, while that pays."""
+def fit(graph: Graph, rows: NDArray, groups: Longs, random: np.random.Generator) -> Pausing[Mixture]:
+    """Adds one mode after another, each from the rows nearest to one that is badly explained, while that pays.
+
+    Rows of one group may be alike by descent, so each group is judged by the modes of the others. `groups` is sorted.
+    """
     taken = np.zeros((len(rows), len(graph.unary)), np.float32)
     np.put_along_axis(taken, graph.state_start[:-1] + rows, 1, axis=1)
     mixture, owners, likelihoods = _refit(graph, taken, np.ones((len(rows), 1), np.float32))
     least_gain, failures = _LEAST_GAIN * (len(graph.unary) - graph.variable_count), 0
+    score = yield from _held_out(graph, taken, owners, groups)
     while failures < _TRIES and len(mixture.shares) < _MOST_MODES:
         seed = likelihoods.argmin() if not failures else random.integers(len(rows))
         overlaps = taken @ taken[seed]
@@ -78,16 +82,39 @@ def fit(graph: Graph, rows: NDArray, random: np.random.Generator) -> Pausing[Mix
             larger, trial, its_likelihoods = _refit(graph, taken, trial)
             yield
         failures += 1
-        if (its_likelihoods - likelihoods).sum() > least_gain and trial.max(axis=1).mean() > _LEAST_CLARITY:
-            mixture, owners, likelihoods, failures = larger, trial, its_likelihoods, 0
+        if trial.max(axis=1).mean() > _LEAST_CLARITY:
+            its_score = yield from _held_out(graph, taken, trial, groups)
+            if its_score > score + least_gain:
+                mixture, owners, likelihoods, score, failures = larger, trial, its_likelihoods, its_score, 0
     return mixture
 
 
 def _refit(graph: Graph, taken: SingleRows, owners: SingleRows) -> tuple[Mixture, SingleRows, Floats]:
     """One round: the mixture for these shares of the rows, the rows' new shares, and their log-likelihoods."""
-    counts = owners.sum(axis=0, dtype=np.float64) + 1
-    marginals = (owners.T @ taken + 1 / np.repeat(graph.states, graph.states)) / counts[:, None]
-    mixture = Mixture(counts / counts.sum(), _smoothed(graph, marginals))
-    logs = taken @ np.log(mixture.marginals, dtype=np.float32).T + np.log(mixture.shares)
+    mixture = _mixture(graph, owners.sum(axis=0), owners.T @ taken)
+    logs = _joint_logs(mixture, taken)
     likelihoods = np.logaddexp.reduce(logs, axis=1)
     return mixture, np.exp(np.maximum(logs - likelihoods[:, None], -30)).astype(np.float32), likelihoods
+
+
+def _held_out(graph: Graph, taken: SingleRows, owners: SingleRows, groups: Longs) -> Pausing[float]:
+    """The log-likelihood of each group under the mixture of the rest."""
+    sizes, sums, total = owners.sum(axis=0), owners.T @ taken, 0.0
+    cuts = np.flatnonzero(np.diff(groups)) + 1
+    for own, its_owners in zip(np.split(taken, cuts), np.split(owners, cuts), strict=True):
+        rest = _mixture(graph, sizes - its_owners.sum(axis=0), sums - its_owners.T @ own)
+        total += float(np.logaddexp.reduce(_joint_logs(rest, own), axis=1).sum())
+        yield
+    return total
+
+
+def _mixture(graph: Graph, sizes: NDArray, sums: NDArray) -> Mixture:
+    """With one more row for each mode, spread over all the states."""
+    sizes = sizes.astype(np.float64) + 1
+    return Mixture(
+        sizes / sizes.sum(), _smoothed(graph, (sums + 1 / np.repeat(graph.states, graph.states)) / sizes[:, None])
+    )
+
+
+def _joint_logs(mixture: Mixture, taken: SingleRows) -> FloatRows:
+    return taken @ np.log(mixture.marginals, dtype=np.float32).T + np.log(mixture.shares)

@@ -31,10 +31,11 @@ _GUIDE_GROWTH, _LEAST_GUIDE_GROWTH = 8.0, 2.5  # of a mini-bucket guide's size
 _GUIDE_GAIN, _FITTING_GAIN = 15.0, 30.0  # the most that a larger guide, or a fitted start, is expected to gain
 _GOOD_ENOUGH = 0.02  # a cost at which the time for a larger guide does more in runs
 _DENSE_DEGREE = 24  # places in scopes for each variable, from which mini-buckets only serve to keep constraints
-_REFIT_GROWTH = 6.0  # of the work between fits of the modes
+_REFIT_GROWTH = 5.0  # of the work between fits of the modes
 _FITTED_NUMBERS = 3e6  # rows times states, for each nominal second so far, and at most
 _FEWEST_FITTED_ROWS, _MOST_FITTED_ROWS = 64, 2048
 _REACH = 8.0  # horizons: the highest price that a fitted start may bring within the time
+_GROUPS_AN_ARM = 6
 _WORTH_FITTING = 0.15  # the least distance of some marginal from uniform
 
 
@@ -132,12 +133,15 @@ class Paths:
             highest = self._moves.constant + (yield from self._moves.scores(cold)).max()
             contest.is_explored = highest < mean + STRAY * math.sqrt(variance) + 1
         else:
-            rows = [particles.as_rows(cold, np.dtype(np.int32))]
+            rows, groups = [particles.as_rows(cold, np.dtype(np.int32))], [np.tile(np.arange(WIDTH), len(cold))]
             for summary in {arm: arm.summary for arm in (contest.arms[0], leader.arm)}.values():
                 if summary is not None:
-                    found, weights, _ = summary.samples()
-                    rows.append(found[self._random.choice(len(found), max(count // 2, _FEWEST_FITTED_ROWS), p=weights)])
-            several = yield from modes.fit(graph, np.concatenate(rows), self._random)
+                    found, weights, replica = summary.samples()
+                    chosen = self._random.choice(len(found), max(count // 2, _FEWEST_FITTED_ROWS), p=weights)
+                    rows.append(found[chosen])
+                    groups.append(groups[-1].max() + 1 + replica[chosen] % _GROUPS_AN_ARM)
+            order = np.argsort(joined := np.concatenate(groups), kind="stable")
+            several = yield from modes.fit(graph, np.concatenate(rows)[order], joined[order], self._random)
             mixture, contest.is_explored = several if len(several.shares) > 1 else mixture, True
         is_in_reach = leader.summary.price < _REACH * self._horizon
         if is_in_reach and np.abs(mixture.marginals - 1 / np.repeat(graph.states, graph.states)).max() > _WORTH_FITTING:

@@ -24,6 +24,7 @@ _FEWEST_FAMILIES, _FEWEST_FAMILIES_A_RUN = 25, 3.0
 _UNSEEN = 1.0  # a region that holds this many families' worth of weight may not have been met
 _AGREEMENT = 0.15  # between the beliefs of runs with useless weights, within which they are taken to have mixed
 _CAUTION = 1.5  # on the errors of such runs, which may all lag behind equilibrium
+_LEAST_PRICE = 1e-12
 _NORMAL = 2.0  # standard errors in an error, where many families measure it
 
 
@@ -81,6 +82,7 @@ class Summary:
     """Of at least one replica that lived. An error is infinite where it is unknown."""
 
     def __init__(self, replicas: Sequence[Replica], states: int) -> None:
+        self.runs = replicas
         shares, self.log_z = shares_of(replicas)
         works = np.array([each.work for each in replicas])
         self.work, works = float(works.sum()), works / works.sum()
@@ -107,6 +109,10 @@ class Summary:
             between_runs = self.belief_error / _CAUTION / math.sqrt(self.shares @ self.shares)
             if len(self.replicas) < _FEWEST_RUNS or between_runs > _AGREEMENT:
                 self.belief_error = math.inf
+
+    def by_precision(self, replicas: Sequence[Replica]) -> list[Replica]:
+        """Replicas of this path, with their work in a unit that those of other paths share."""
+        return [replace(each, work=each.work / max(self.price, _LEAST_PRICE)) for each in replicas]
 
     def _displacements(self) -> FloatRows:
         """Combinations of the replicas that are as large as the mean's error: the wild bootstrap (Wu, 1986)."""

@@ -6,7 +6,6 @@ Replicas from elsewhere come from other paths, so here they count by their preci
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -26,12 +25,6 @@ _KEPT = 12  # replicas in a record: more measure the error better, and take long
 _WORTHWHILE_SECONDS = 15.0  # in less, a helper spends most of its time on finding its own best path
 _ROUND_SECONDS = 1.0  # of a helper, for each item
 _DELAY_SECONDS = 3.0  # so that the first helper goes to the upper bound
-_LEAST_PRICE = 1e-12
-
-
-def _by_precision(verdict: Verdict, replicas: Sequence[Replica]) -> list[Replica]:
-    price = max(verdict.summary.price, _LEAST_PRICE)
-    return [replace(each, work=each.work / price) for each in replicas]
 
 
 def _as_record(replicas: Sequence[Replica], missed: float) -> Record:
@@ -83,7 +76,7 @@ class Elsewhere:
         """This run's best, with the replicas from elsewhere if there are any. It is saved when that is due."""
         if self._work is not None:
             self._work.collect_if_due()
-        mine = [] if own.error == math.inf else _by_precision(own, own.arm.replicas)
+        mine = [] if own.error == math.inf else own.summary.by_precision(own.summary.runs)
         missed = max(self._missed, own.missed if mine else 0.0)
         if mine and self._journal.keeps and self._journal.due(key := f"{self._key}.own"):
             record = _as_record(thinned([*self._earlier, *mine], _KEPT), missed)
@@ -107,7 +100,7 @@ def helper(plan: Record, allowance: Allowance) -> Worker:
         while clock() < until:
             arm, replicas = yield from engine.advance()
             if (leader := contest.leader) is not None and leader.arm is arm and leader.error < math.inf:
-                fresh, missed = thinned([*fresh, *_by_precision(leader, replicas)], _KEPT), leader.missed
+                fresh, missed = thinned([*fresh, *leader.summary.by_precision(replicas)], _KEPT), leader.missed
         return Done(_as_record(fresh, missed))
 
     return work

@@ -69,7 +69,7 @@ def report(engine: Engine, elsewhere: Elsewhere, task: Task, rounds: int) -> Ste
         return Step(METHOD)
     best = min(own, key=lambda each: (each.error, -each.summary.log_z))
     drawn = min(own, key=lambda each: (each.belief_error, each is not best))
-    joined = elsewhere.joined(best)
+    joined = elsewhere.joined(engine.contest.pooled(best))
     best, surest = (
         min(best, joined, key=lambda each: each.error),
         min(drawn, joined, key=lambda each: each.belief_error),
