@@ -54,3 +54,9 @@ def test_an_estimate_outside_the_bracket_is_off_by_at_least_its_distance():
 def test_a_method_that_begins_again_keeps_its_better_result():
     last = verdict(sampled(10.5, 0.05, 0.01, iterations=100), sampled(11.0, 0.9, 0.2))
     assert (last.best_estimate.value, last.belief_error) == (10.5, 0.01)
+
+
+def test_beliefs_lose_their_small_error_when_their_log_z_is_refuted():
+    assert verdict(sampled(12.0, 0.01, 0.001)).belief_error == 0.001
+    assert verdict(sampled(9.8, 0.01, 0.001)).belief_error == pytest.approx(0.201)
+    assert verdict(sampled(12.0, 0.001, 0.001, "boundary"), sampled(13.0, 0.1, 0.02)).belief_error > 0.5

@@ -17,6 +17,7 @@ _OTHERS_ERROR = (0.15, 0.15)
 _USUAL_TRUTH = 0.3  # where it lies in the bracket
 _SETTLED_RESIDUAL = 1e-3
 _USELESS_BELIEF_ERROR = 0.3  # from which a measured belief is no better than an unmeasured one
+_REFUTING = 1.5  # times an error, which chance passes once in 300 times
 _VAST = 1e300
 
 
@@ -43,7 +44,9 @@ class Judge:
         if step.beliefs is not None and not _has_restarted(step, self._beliefs.get(step.method), "belief_error"):
             self._beliefs[step.method] = step
         estimate = self._best_estimate()
-        best = min(self._beliefs.values(), key=lambda each: self._rank(each, estimate), default=step)
+        best = min(
+            map(self._unless_refuted, self._beliefs.values()), key=lambda each: self._rank(each, estimate), default=step
+        )
         return replace(
             step, best_estimate=estimate, beliefs=best.beliefs, belief_error=best.belief_error,
             perturbed=best.perturbed, belief_source=best.method, samples=None,
@@ -54,12 +57,24 @@ class Judge:
         measured = [self._checked(value, step.error, step.method) for value, step in values if step.error is not None]
         if measured:
             (error, value, source), *others = sorted(measured)
-            distances = [abs(value - other) for own, other, _ in others if abs(value - other) > error + own]
+            distances = [abs(value - other) for own, other, _ in others if abs(value - other) > error + _REFUTING * own]
             return Estimate(value, max([error, *distances]), source)
         if not values:
             return None
         value, step = min(values, key=lambda each: self._guessed_error(each[1], None))
         return Estimate(value, None, step.method)
+
+    def _unless_refuted(self, step: Step) -> Step:
+        """A run whose log Z the bracket or another measurement rules out has missed weight, so its beliefs may have."""
+        if step.estimate is None or step.error is None or step.belief_error is None:
+            return step
+        distances = [abs(step.estimate - self._inside(step.estimate))]
+        for other in self._estimates.values():
+            if other.estimate is not None and other.error is not None:
+                distances.append(abs(step.estimate - other.estimate) - _REFUTING * other.error)
+        if (distance := max(distances)) <= _REFUTING * step.error:
+            return step
+        return replace(step, belief_error=min(step.belief_error + distance, 1.0), perturbed=None)
 
     def _checked(self, value: float, error: float, source: str) -> tuple[float, float, str]:
         """An interval that misses the bracket has shown that it is off by at least the distance."""

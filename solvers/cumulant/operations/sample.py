@@ -111,7 +111,10 @@ class _Rows:
 
     def _draw_exactly(self, draw: search.Draw) -> Steps:
         random, seconds = np.random.default_rng(self._seed), self._driver.budget.seconds
-        batch = math.ceil(_BATCH_SHARE * seconds / costs.SWEPT_ENTRY / (self._conditioned.source.variable_count + 1))
+        batch = math.ceil(
+            _BATCH_SHARE * min(seconds, 1e9) / costs.SWEPT_ENTRY / (self._conditioned.source.variable_count + 1)
+        )
+        batch = min(max(batch, 1), self._count)
         for first in range(0, self._count, batch):
             rows = yield from draw(min(batch, self._count - first), random)
             self._exact.append(self._conditioned.lift_rows(rows))
@@ -121,8 +124,10 @@ class _Rows:
         if self._exact:
             rows = self._exact[0] if len(self._exact) == 1 else np.concatenate(self._exact)
             return SampleResult(rows, True, driver.diagnostics(["samples"]))
+        driver.errors["samples"] = None
         if self._drawing is None or (drawn := self._drawing.drawn()) is None:
             return SampleResult(np.empty((0, source.variable_count), np.int32), False, driver.diagnostics())
+        driver.sources["samples"] = METHOD
         if drawn.worth is None:
             driver.warn("The samples are possible states, but how well they follow the model is unknown.")
         elif drawn.worth < _FEW * len(drawn.rows):
