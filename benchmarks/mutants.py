@@ -129,9 +129,9 @@ MUTANTS = [
     Mutant("exact/search/counter", "== FIRST) | is_solving", "== FIRST) & ~is_solving", "search_"),
     Mutant("exact/search/components", "if not holds:", "if False:", "search_"),
     Mutant("exact/search/counting", "marks.shortened[:shortened]", "marks.shortened[:0]", "search_"),
-    Mutant("structure/sat/learning", "is_needed = clause == 0", "is_needed = False", "search_"),
+    Mutant("structure/sat/clauses", "tables[row, other] != value or", "False or", "search_"),
     Mutant("methods/cutset/parts", "in states[count:], states[:count]:", "in (states[count:],):", "cutset"),
-    Mutant("methods/cutset/parts", "in states[count:], states[:count]:", "in states[count:], states[:0]:", "cutset"),
+    Mutant("methods/cutset/solver", "(self._parts - {part}) |", "self._parts |", "cutset"),
     Mutant("belief_bounds/weitz", "(reach + 2 * slack)[neighbour] - np.abs(coupling)", "0.0", "margins or brackets"),
     Mutant("maxima/marginal_map", "bracket.upper + np.log(", "bracket.upper + 2 * np.log(", "most_probable"),
     Mutant(
