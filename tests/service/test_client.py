@@ -60,6 +60,7 @@ def assert_same(there, here):
         ("fit", GARDEN, {"data": [WET, {"rain": "no", "grass": None}, {"season": 1}], "pseudo_count": 1}),
         ("plan", GARDEN, {}),
         ("map", GARDEN, {"evidence": WET}),
+        ("map", GARDEN, {"evidence": WET, "count": 3, "query": ["rain", "season"]}),
         ("sample", GARDEN, {"count": np.int64(5), "seed": 3}),
         ("conjugate", TRIANGLE, {"means": np.zeros(6)}),
         ("conjugate", TRIANGLE, {"means": [0, 0, 0, -1, -1, -1]}),

@@ -93,7 +93,7 @@ def rank(ranking: Ranking, solver: Solver, allowance: Allowance) -> Steps:
 
 def _nearby(ranking: Ranking) -> Steps:
     """Change one variable of each kept state in turn. That gives the search a weight to beat."""
-    graph, seen = ranking.graph, set()
+    graph, seen = ranking.graph, set[bytes]()
     local, owner = LocalSearch(Incumbent(graph, ranking.states[0].state)), ragged.row_of(graph.state_start)
     while len(seen) < ranking.count and (
         fresh := [each for each in ranking.states if each.state.tobytes() not in seen]

@@ -26,7 +26,7 @@ class Costs(NamedTuple):
     unary: Longs
     living: Ints  # each node's labels, as of its last update
     row_start: Longs
-    count: Longs
+    sizes: Longs
     rows: Ints  # the number that each had in the network
     costs: Longs
     first: Ints  # each factor's first and last undecided nodes in this sweep
@@ -42,11 +42,11 @@ class Consistency:
         labels, is_variable = np.diff(self.links.label_start), self.links.variable >= 0
         self._own = ragged.positions(self.links.label_start, np.flatnonzero(is_variable))
         self._theirs = ragged.positions(ragged.starts(network.labels), self.links.variable[is_variable])
-        unary, factors = np.zeros(self.links.label_start[-1], np.int64), len(tables.count)
+        unary, factors = np.zeros(self.links.label_start[-1], np.int64), len(tables.sizes)
         unary[self._own] = network.unary[self._theirs]
         self.costs = Costs(
             np.array([network.floor, ceiling, 0, 0]), unary, np.maximum(labels, 2).astype(np.int32), tables.row_start,
-            tables.count.copy(), ragged.spans(np.zeros(factors, np.int64), tables.count).astype(np.int32),
+            tables.sizes.copy(), ragged.spans(np.zeros(factors, np.int64), tables.sizes).astype(np.int32),
             tables.costs.copy(), np.empty(factors, np.int32), np.empty(factors, np.int32),
             np.empty((labels * np.diff(self.links.start)).max(initial=0), np.int64),
             np.empty(labels.max(initial=0), np.int64), np.zeros(factors),
@@ -69,8 +69,8 @@ class Consistency:
         """With the costs as they are now. The overlaps hold none."""
         tables, costs, unary = self._network.tables, self.costs, self._network.unary.copy()
         unary[self._theirs] = costs.unary[self._own]
-        keys = tables.keys[np.repeat(tables.row_start, tables.count) + costs.rows]
-        tables = tables._replace(count=costs.count.copy(), keys=keys, costs=costs.costs.copy())
+        keys = tables.keys[np.repeat(tables.row_start, tables.sizes) + costs.rows]
+        tables = tables._replace(sizes=costs.sizes.copy(), keys=keys, costs=costs.costs.copy())
         return replace(self._network, unary=unary, tables=tables, floor=self.floor)
 
 
@@ -79,7 +79,7 @@ def find_minima(links: Links, costs: Costs, index: int, minima: Longs) -> None:
     factor, column = links.factor[u(index)], links.column[u(index)]
     for label in range(len(minima)):
         minima[u(label)] = DEAD
-    for row in range(costs.row_start[u(factor)], costs.row_start[u(factor)] + costs.count[u(factor)]):
+    for row in range(costs.row_start[u(factor)], costs.row_start[u(factor)] + costs.sizes[u(factor)]):
         label = u(links.columns[u(column + costs.rows[u(row)])])
         minima[label] = min(minima[label], costs.costs[u(row)])
 
@@ -91,13 +91,13 @@ def _update(links: Links, costs: Costs, node: int, is_search: bool) -> None:
     size, onward, degree = len(belief), 0, 0
     for index in range(begin, end):
         factor = u(links.factor[u(index)])
-        if costs.count[factor]:
+        if costs.sizes[factor]:
             minima = costs.minima[degree * size : (degree + 1) * size]
             find_minima(links, costs, index, minima)
             for label in range(size):
                 belief[u(label)] = min(belief[u(label)] + minima[u(label)], DEAD)
             degree, onward = degree + 1, onward + (costs.last[factor] != node)
-            totals[WORK] += costs.count[factor] + size + 8
+            totals[WORK] += costs.sizes[factor] + size + 8
 
     least, best, living = DEAD, 0, 0
     for label in range(size):
@@ -122,27 +122,27 @@ def _update(links: Links, costs: Costs, node: int, is_search: bool) -> None:
     done, waiting = 0, onward
     for index in range(begin, end):
         factor = u(links.factor[u(index)])
-        if not costs.count[factor]:
+        if not costs.sizes[factor]:
             continue
         minima, column = costs.minima[done * size : (done + 1) * size], links.column[u(index)]
         done += 1
         if is_search and least:
             costs.blame[factor] += min(minima[best], least, before) / before
         if is_search and costs.first[factor] == costs.last[factor]:
-            costs.count[factor] = 0
+            costs.sizes[factor] = 0
             continue
         gets = to_all or costs.last[factor] != node
         waiting -= gets
         for label in range(size if gets and keeps_nothing and not waiting else 0):
             costs.share[u(label)] = belief[u(label)] - (onward - 1) * costs.share[u(label)]
         kept = first = costs.row_start[factor]
-        for row in range(first, first + costs.count[factor]):
+        for row in range(first, first + costs.sizes[factor]):
             number = costs.rows[u(row)]
             label = u(links.columns[u(column + number)])
             rest = costs.costs[u(row)] - minima[label]
             costs.rows[u(kept)], costs.costs[u(kept)] = number, rest + costs.share[label] * gets
             kept += rest + belief[label] < gap
-        costs.count[factor] = kept - first
+        costs.sizes[factor] = kept - first
     for label in range(size):
         if belief[u(label)] < DEAD:
             belief[u(label)] = 0 if keeps_nothing else belief[u(label)] - onward * costs.share[u(label)]

@@ -42,7 +42,8 @@ class DepthFirst:
 
     def restart(self, ceiling: int) -> None:
         root = self._root.costs
-        self._costs = Costs(*(array.copy() for array in root))._replace(blame=root.blame)
+        copies: list = [array.copy() for array in root]
+        self._costs = Costs(*copies)._replace(blame=root.blame)
         self._costs.totals[CEILING] = min(ceiling, root.totals[CEILING])
         self._tree.place[:] = 0, -1, -1, 0, 0, 0
 
@@ -81,10 +82,10 @@ def _save(costs: Costs, stack: Longs, top: int) -> int:
     for node in range(len(costs.living)):
         stack[u(top + node)] = costs.living[node]
     top += len(costs.living)
-    for factor in range(len(costs.count)):
-        stack[u(top)] = costs.count[factor]
+    for factor in range(len(costs.sizes)):
+        stack[u(top)] = costs.sizes[factor]
         top += 1
-        for row in range(costs.row_start[factor], costs.row_start[factor] + costs.count[factor]):
+        for row in range(costs.row_start[factor], costs.row_start[factor] + costs.sizes[factor]):
             stack[u(top)], stack[u(top + 1)] = costs.rows[u(row)], costs.costs[u(row)]
             top += 2
     return top
@@ -98,10 +99,10 @@ def _restore(costs: Costs, stack: Longs, top: int) -> None:
     for node in range(len(costs.living)):
         costs.living[node] = stack[u(top + node)]
     top += len(costs.living)
-    for factor in range(len(costs.count)):
-        costs.count[factor] = stack[u(top)]
+    for factor in range(len(costs.sizes)):
+        costs.sizes[factor] = stack[u(top)]
         top += 1
-        for row in range(costs.row_start[factor], costs.row_start[factor] + costs.count[factor]):
+        for row in range(costs.row_start[factor], costs.row_start[factor] + costs.sizes[factor]):
             costs.rows[u(row)], costs.costs[u(row)] = stack[u(top)], stack[u(top + 1)]
             top += 2
 
@@ -119,7 +120,7 @@ def _branching_node(links: Links, costs: Costs, tree: _Tree) -> int:
                 tree.incident_start[variable], tree.incident_start[variable + 1] if variable >= 0 else 0
             ):
                 factor = u(tree.incident[u(position)])
-                blame += costs.blame[factor] + _LEAST_BLAME if costs.count[factor] else 0.0
+                blame += costs.blame[factor] + _LEAST_BLAME if costs.sizes[factor] else 0.0
             if blame / costs.living[node] > most:
                 best, most = node, blame / costs.living[node]
     return best
@@ -132,7 +133,7 @@ def _best_label(links: Links, costs: Costs, node: int) -> int:
     for label in range(size):
         score[label] = costs.unary[first + label]
     for index in range(links.start[node], links.start[node + 1] if costs.living[node] > 1 else 0):
-        if costs.count[links.factor[index]]:
+        if costs.sizes[links.factor[index]]:
             find_minima(links, costs, index, minima)
             for label in range(size):
                 score[label] = min(score[label] + minima[label], DEAD)
@@ -186,7 +187,7 @@ def _search(links: Links, costs: Costs, tree: _Tree, work: int, state: Out[Ints]
                     state[links.variable[node]] = _best_label(links, costs, node)
             place[_COST], totals[FLOOR] = totals[FLOOR], totals[CEILING]
             return FOUND
-        if place[_TOP] + 2 * (len(costs.unary) + len(costs.costs)) + len(costs.count) + _FRAME > len(tree.stack):
+        if place[_TOP] + 2 * (len(costs.unary) + len(costs.costs)) + len(costs.sizes) + _FRAME > len(tree.stack):
             return FULL
         _branch(links, costs, tree, node)
     return PAUSED

@@ -72,19 +72,19 @@ def eliminate(network: Network, ceiling: int, most_rows: int, is_tried: Bools, m
     sizes, allowed = np.empty(count), np.empty(count, np.int64)
     _forecast(source, np.log(labels), sizes, allowed, np.full(count, -1, np.int32))
     allowed = np.maximum(allowed // labels, max(most_rows, 1))
-    candidates = np.flatnonzero((labels > 1) & ~is_tried & (sizes <= np.log(allowed) + 1e-9))
-    candidates = candidates[np.argsort(sizes[candidates], kind="stable")].astype(np.int32)
+    small = np.flatnonzero((labels > 1) & ~is_tried & (sizes <= np.log(allowed) + 1e-9))
+    candidates = small[np.argsort(sizes[small], kind="stable")].astype(np.int32)
     work = int(min(_MOST_WORK, memory / _BYTES_A_JOINED_ROW))
     allowed = np.minimum(allowed * labels * _SLACK, work + labels)
 
-    room = int(max(allowed[candidates].max(initial=1), old.count.max(initial=1)))
+    room = int(max(allowed[candidates].max(initial=1), old.sizes.max(initial=1)))
     bucket = Bucket(
-        np.array([network.floor, ceiling, work, 0, 0, 0, 0]), np.empty(len(old.count), np.int32),
-        np.zeros(len(old.count), bool), np.empty(KEY_BITS, np.int32), np.full(count, -1, np.int32),
+        np.array([network.floor, ceiling, work, 0, 0, 0, 0]), np.empty(len(old.sizes), np.int32),
+        np.zeros(len(old.sizes), bool), np.empty(KEY_BITS, np.int32), np.full(count, -1, np.int32),
         np.empty(4 * room, np.int64), np.empty(4 * room, np.int32), np.empty(room, np.int32),
     )  # fmt: skip
     made = min(int(allowed[candidates].sum()), work + room)
-    new = _empty(len(old.count), len(old.scopes) + KEY_BITS * len(candidates), network.rows + made)
+    new = _empty(len(old.sizes), len(old.scopes) + KEY_BITS * len(candidates), network.rows + made)
     choices, filled = _empty(len(candidates), KEY_BITS * len(candidates), made), np.zeros(2, np.int64)
     widest_first = np.argsort(-np.diff(old.scope_start), kind="stable").astype(np.int32)
     join_buckets(source, bucket, candidates, allowed, widest_first, is_tried, new, choices, filled)
@@ -114,7 +114,8 @@ def _empty(factors: int, slots: int, rows: int) -> Tables:
 def _trimmed(tables: Tables, factors: int) -> Tables:
     slots, rows = tables.scope_start[factors], tables.row_start[factors]
     lengths = factors + 1, slots, factors, factors, rows, rows
-    return Tables(*(array[:length].copy() for array, length in zip(tables, lengths, strict=True)))
+    arrays: tuple = tables
+    return Tables(*(array[:length].copy() for array, length in zip(arrays, lengths, strict=True)))
 
 
 @kernel
@@ -125,8 +126,8 @@ def _forecast(source: Source, log_labels: Floats, sizes: Out[Floats], inputs: Ou
         full, share, inputs[variable], seen[variable] = 0.0, log_labels[variable], 0, variable
         for position in range(source.incident_start[variable], source.incident_start[variable + 1]):
             factor = source.incident[position]
-            inputs[variable] += tables.count[factor]
-            density = np.log(max(tables.count[factor], 1))
+            inputs[variable] += tables.sizes[factor]
+            density = np.log(max(tables.sizes[factor], 1))
             for slot in range(tables.scope_start[factor], tables.scope_start[factor + 1]):
                 other = tables.scopes[slot]
                 density -= log_labels[other]
@@ -138,11 +139,11 @@ def _forecast(source: Source, log_labels: Floats, sizes: Out[Floats], inputs: Ou
 
 @kernel
 def _choose(choices: Tables, bits: Ints, start: Longs, state: Out[Ints], costs: Out[Longs]) -> None:
-    for index in range(len(choices.count)):
+    for index in range(len(choices.sizes)):
         variable, rest = choices.scopes[choices.scope_start[index]], 0
         for slot in range(choices.scope_start[index + 1] - 1, choices.scope_start[index], -1):
             rest = rest << bits[choices.scopes[slot]] | state[choices.scopes[slot]]
-        for row in range(choices.row_start[index], choices.row_start[index] + choices.count[index]):
+        for row in range(choices.row_start[index], choices.row_start[index] + choices.sizes[index]):
             if choices.keys[row] >> bits[variable] == rest:
                 label = choices.keys[row] - (rest << bits[variable])
                 costs[start[variable] + label] = choices.costs[row]

@@ -101,7 +101,7 @@ def _join(
     for row in range(count):
         place = hashed(table[2 * row] & shared, size)
         bucket.links[row], bucket.heads[place] = bucket.heads[place], row
-    for theirs in range(tables.row_start[factor], tables.row_start[factor] + tables.count[factor]):
+    for theirs in range(tables.row_start[factor], tables.row_start[factor] + tables.sizes[factor]):
         old, key = tables.keys[u(theirs)], 0
         for slot in range(begin, end):
             variable = u(tables.scopes[u(slot)])
@@ -145,7 +145,7 @@ def _append(tables: Tables, factor: int, scope: Ints, table: Longs, count: int, 
         tables.scopes[slot + axis] = scope[axis]
     for row in range(count):
         tables.keys[first + row], tables.costs[first + row] = table[2 * row] >> dropped_bits, table[2 * row + 1]
-    tables.scope_start[factor + 1], tables.row_start[factor + 1], tables.count[factor] = (
+    tables.scope_start[factor + 1], tables.row_start[factor + 1], tables.sizes[factor] = (
         slot + len(scope),
         first + count,
         count,

@@ -43,11 +43,11 @@ def link(network: Network, has_overlaps: bool) -> Links:
     )
     start, members = ragged.group_by(np.argsort(order)[nodes].astype(np.int32), len(order))
     factors = np.append(owner[slots], sides[:, 1]).astype(np.int32)[members]
-    column = ragged.starts(tables.count[factors])
+    column = ragged.starts(tables.sizes[factors])
     variable = np.append(variables, np.full(len(overlap_start) - 1, -1, np.int32))[order]
     links = Links(variable, np.zeros(len(order) + 1, np.int64), start, factors, column, np.empty(column[-1], np.int32))
     room = 4 * int(np.diff(column[start])[variable < 0].max(initial=1))
-    scratch = np.empty(room, np.int64), np.empty(room, np.int32), np.empty(count, np.int32)
+    scratch: tuple = np.empty(room, np.int64), np.empty(room, np.int32), np.empty(count, np.int32)
     _label(
         tables, network.labels, bits_for(network.labels), *ragged.take_rows(scopes, scope_start, order), links, *scratch
     )
@@ -61,7 +61,7 @@ def _overlaps(tables: Tables, owner: Ints, count: int, are_wanted: bool) -> tupl
     wide = np.flatnonzero((np.diff(tables.scope_start)[owner] > 2) & are_wanted).astype(np.int32)
     start, members = ragged.group_by(tables.scopes[wide], count)
     shared = np.empty((_PARTNERS * len(wide), 2), np.int32)
-    shared = shared[: _pair_slots(tables, owner, start, wide[members], np.zeros(len(tables.count), np.int32), shared)]
+    shared = shared[: _pair_slots(tables, owner, start, wide[members], np.zeros(len(tables.sizes), np.int32), shared)]
     if not len(shared):
         return np.zeros(1, np.int64), np.empty(0, np.int32), np.empty((0, 2), np.int64), np.arange(len(owner))
     pairs, variables = owner[shared], tables.scopes[shared[:, 0]]
@@ -70,17 +70,17 @@ def _overlaps(tables: Tables, owner: Ints, count: int, are_wanted: bool) -> tupl
     variables = variables[np.lexsort((variables, np.cumsum(is_first)))]
     examples, overlap_of = ragged.distinct_rows(variables, pair_start)
     scopes, scope_start = ragged.take_rows(variables, pair_start, examples)
-    sides = np.unique(overlap_of[:, None].astype(np.int64) * len(tables.count) + pairs[is_first])
+    sides = np.unique(overlap_of[:, None].astype(np.int64) * len(tables.sizes) + pairs[is_first])
     joined = coo_array((np.ones(len(shared), bool), tuple(shared.T)), (len(owner),) * 2)
     slots = np.unique(csgraph.connected_components(joined, directed=False)[1], return_index=True)[1]
-    return scope_start, scopes, np.stack(np.divmod(sides, len(tables.count)), axis=1), slots
+    return scope_start, scopes, np.stack(np.divmod(sides, len(tables.sizes)), axis=1), slots
 
 
 @kernel
 def _pair_slots(tables: Tables, owner: Ints, start: Longs, slots: Ints, common: Out[Ints], pairs: Out[IntRows]) -> int:
     """For each wide factor and each of its partners in turn, the two slots of every variable that they share."""
     found = 0
-    for factor in range(len(tables.count)):
+    for factor in range(len(tables.sizes)):
         begin, end, partner = tables.scope_start[factor], tables.scope_start[factor + 1], -1
         for turn in range(_PARTNERS + 2 if end - begin > 2 else 0):  # count, then list and choose, then clear
             best, most = -1, 1
@@ -116,7 +116,7 @@ def _label(
             for slot in range(tables.scope_start[factor], tables.scope_start[factor + 1]):
                 shift[tables.scopes[slot]] = width
                 width += bits[tables.scopes[slot]]
-            for row in range(tables.count[factor]):
+            for row in range(tables.sizes[factor]):
                 whole, key = tables.keys[u(tables.row_start[factor] + row)], 0
                 for slot in range(scope_start[node], scope_start[node + 1]):
                     own = u(scopes[u(slot)])

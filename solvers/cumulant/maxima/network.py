@@ -26,12 +26,12 @@ _RANGE = 2.0**58  # units between the peaks and the lightest state of interest
 
 
 class Tables(NamedTuple):
-    """Factor f has `count[f]` rows from `row_start[f]`. A key packs a row's labels, with the scope's first lowest."""
+    """Factor f has `sizes[f]` rows from `row_start[f]`. A key packs a row's labels, with the scope's first lowest."""
 
     scope_start: Longs
     scopes: Ints
     row_start: Longs
-    count: Longs
+    sizes: Longs
     keys: Longs
     costs: Longs
 
@@ -47,7 +47,7 @@ class Network:
 
     @property
     def rows(self) -> int:
-        return int(self.tables.count.sum())
+        return int(self.tables.sizes.sum())
 
     def decoded(self, ceiling: int) -> Ints:
         """Each variable in turn takes its cheapest label, given those before it."""
@@ -55,7 +55,7 @@ class Network:
         before = ragged.starts(bits_for(self.labels)[self.tables.scopes])
         owner = ragged.row_of(self.tables.scope_start)
         places = np.stack([owner, before[:-1] - before[self.tables.scope_start[owner]]], axis=1)[slots]
-        state, known = np.zeros(len(self.labels), np.int32), np.zeros((len(self.tables.count), 2), np.int64)
+        state, known = np.zeros(len(self.labels), np.int32), np.zeros((len(self.tables.sizes), 2), np.int64)
         _decode(
             self.tables,
             ragged.starts(self.labels),
@@ -175,7 +175,7 @@ def _list_rows(graph: GraphArrays, peaks: Floats, bits: Ints, per_unit: float, c
                     key += 1 << shift
                     break
                 key -= label << shift
-        tables.count[factor] = row - tables.row_start[factor]
+        tables.sizes[factor] = row - tables.row_start[factor]
 
 
 @kernel
@@ -194,7 +194,7 @@ def _decode(
             factor, shift = places[position, 0], places[position, 1]
             for label in range(first, last):
                 minima[label] = gap
-            for row in range(tables.row_start[factor], tables.row_start[factor] + tables.count[factor]):
+            for row in range(tables.row_start[factor], tables.row_start[factor] + tables.sizes[factor]):
                 if tables.keys[u(row)] & known[factor, 0] == known[factor, 1]:
                     label = first + (tables.keys[u(row)] >> shift & mask)
                     minima[label] = min(minima[label], tables.costs[u(row)])

@@ -65,6 +65,7 @@ class Proof:
     def __init__(self, best: Record, allowance: Allowance) -> None:
         self._best, self._allowance, graph = best, allowance, best.graph
         self.is_done, self.upper = False, math.inf  # once done, no state is better than `best`
+        self._rounds: list[Round] = []
         self.memory = 0.0  # the most that it has held
         self.fits = self._fits(np.diff(graph.entry_start), graph.arity, 0)
 
@@ -135,7 +136,7 @@ class Proof:
 
     def _has_room(self) -> bool:
         tables = self._network.tables
-        return self._fits(tables.count, np.diff(tables.scope_start), sum(each.memory for each in self._rounds))
+        return self._fits(tables.sizes, np.diff(tables.scope_start), sum(each.memory for each in self._rounds))
 
     def _tighten(self, most_rows: int) -> Steps:
         """Eliminate and ascend in turn, for as long as the ascent drops most of the rows."""
@@ -159,7 +160,7 @@ class Proof:
             if is_solved:
                 yield from self._take(np.zeros(len(is_tried), np.int32), self._network.floor, self._rounds)
             yield self._bound(self._ceiling if is_solved else self._network.floor)
-            if self._is_closed or not len(back.choices.count) or not self._has_room():
+            if self._is_closed or not len(back.choices.sizes) or not self._has_room():
                 return
 
     def _ascend(self) -> Steps:
@@ -171,7 +172,7 @@ class Proof:
             floors, work = [*floors, at.floor], min(at.work // 3, _WORK_A_STEP)
             yield self._bound(at.floor)
             gain = floors[-1] - floors[max(len(floors) - 4, 0)]
-            if gain <= _STALLED * (self._ceiling - at.floor) or at.costs.count.sum() < rows / 4:
+            if gain <= _STALLED * (self._ceiling - at.floor) or at.costs.sizes.sum() < rows / 4:
                 break
         self._network = at.network()
 

@@ -116,7 +116,8 @@ class _Search:
     def __init__(self, model: Model, conditioned: Conditioned, variables: Ints) -> None:
         self._names, self._conditioned, self._variables = model.names, conditioned, variables
         self._graph, self._maximised = conditioned.graph, conditioned.maximised(variables)
-        self._order, self._solver = np.arange(self._graph.variable_count), Method(None, model).solver
+        self._order: Ints = np.arange(self._graph.variable_count, dtype=np.int32)
+        self._solver = Method(None, model).solver
         if self._maximised.all() and is_scattered(self._graph):
             renumbered = localise(self._graph)
             self._graph, self._order = renumbered.graph, renumbered.variables

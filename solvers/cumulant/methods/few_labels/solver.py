@@ -4,10 +4,9 @@ Both graphs are far smaller than the whole, and often narrow. Each round keeps m
 upper bound gave the merged one too much weight.
 """
 
-import itertools
 import math
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -29,12 +28,13 @@ _FIRST_SWEEPS, _LATER_SWEEPS = 14, 4  # at most
 # That a variable's merged labels may have. Less is a truer graph, and a looser bound on it.
 _FIRST_MASSES, _LEAST_MASS = (1e-3, 1.5e-2), 1e-13
 _SMALLER = 0.22  # of the entries, that the first of those masses to be used must leave
-_REFINING = 2.0  # of the masses after a round, and its cube after one that ended early
+_REFINING = 10.0  # of the masses, once the bound on a merged graph is as good as it gets
+_FAR_TOO_HEAVY = 150.0  # times the mass intended, from which a merged label is worth a new start
 _TOO_HEAVY = 3.0  # times the mass intended, from which a merged label is split further
 _FIRST_KEPT, _KEPT_STEP = 1e-3, 20.0  # the least belief of a label in the lower bound, and what it falls by
 _SETTLED = 0.003  # of the labels, that a sweep may move
-_FIRST_SHARES = (0.07, 0.45)  # of the time left, for the first rounds
-_EXACT_SHARE = 0.05  # of the time, for an exact sum
+_FIRST_PASSES = 10  # of mini-buckets, after which their beliefs are taken
+_EXACT_SHARE = 0.06  # of the time, for an exact sum
 _CLOSE = 0.1  # a width under which the likely labels' beliefs are worth giving
 _BYTES_AN_ENTRY = 24
 
@@ -66,17 +66,21 @@ class _Rounds:
                 break
         else:
             return
-        shares = itertools.chain(_FIRST_SHARES, itertools.repeat(1.0))
         while target > _LEAST_MASS and merging.is_merged.any():
-            began, seconds = clock(), next(shares) * min(seconds_left(), 1e3)
-            found, beliefs = yield from self._bound_above(seconds)
-            is_early = clock() - began < seconds / 2  # the bound on this graph is as good as it gets
-            yield from self._bound_below(beliefs, _EXACT_SHARE * min(seconds_left(), 1e3))
-            yield self._estimate()
-            masses = masses * np.minimum(_TOO_HEAVY * target / np.maximum(found, 1e-300), 1.0)
-            refining = _REFINING ** (3 if is_early else 1)
-            masses, target = masses / refining, target / refining
-            masses = np.maximum(masses, _LEAST_MASS)
+            merged = _Merged(merging, self._task)
+            with closing(merged.steps()) as steps:
+                for step in steps:  # the first bounds say nothing of what this method can do, so none is reported
+                    yield Step(METHOD)
+                    if step.iterations >= _FIRST_PASSES:
+                        break
+                found, beliefs = merged.beliefs()
+                yield from self._bound_below(beliefs, _EXACT_SHARE * min(seconds_left(), 1e3))
+                yield self._report(merged.upper)
+                if found.max() < _FAR_TOO_HEAVY * target:
+                    for step in steps:
+                        yield self._report(step.upper) if step.has_news else step
+                    masses, target = masses / _REFINING, target / _REFINING
+            masses = np.maximum(masses * np.minimum(_TOO_HEAVY * target / (found + 1e-300), 1.0), _LEAST_MASS)
             yield from self._sweep(masses, _LATER_SWEEPS)
 
     def _sweep(self, masses: Floats, count: int) -> Steps:
@@ -101,33 +105,43 @@ class _Rounds:
             kept = condition(self._task.graph, np.where(is_kept, 0.0, -np.inf), memory=self._task.allowance.memory)
             for step in lifted(within(seconds, _exactly, replace(self._task, graph=kept.graph)), kept):
                 solution.absorb(step)
-                yield Step(METHOD, step.lower)
+                yield Step(METHOD)
         if solution.bracket.lower > self._lower.bracket.lower:
             self._lower = solution
         return solution.bracket.exact
 
-    def _bound_above(self, seconds: float) -> Generator[Step, None, tuple[Floats, Floats]]:
-        """Returns the bound's belief in each variable's merged label, and in each label of the whole graph."""
-        graph, places, margin = self._merging.merged()
-        merged, solution = condition(graph, memory=self._task.allowance.memory), Solution()
-        task = replace(self._task, graph=merged.graph, wants="beliefs", start=None)
-        for solver, share in ((_exactly, 0.3), (lambda task: Search(task).grow(), 1.0)):
-            with suppress(BudgetTooSmall):
-                for step in lifted(within(share * seconds, solver, task), merged):
-                    solution.absorb(step)
-                    self._upper = min(self._upper, step.upper + margin)
-                    yield Step(METHOD, upper=step.upper + margin)
-            if solution.bracket.exact:
-                break
-        beliefs = graph.unary_beliefs() if solution.beliefs is None else solution.beliefs().variables
-        return np.where(places >= 0, beliefs[places], 0.0), self._merging.spread(beliefs, places)
-
-    def _estimate(self) -> Step:
+    def _report(self, upper: float) -> Step:
         """The dropped labels have at most 1 − exp(−width) of the probability, so no belief is off by more."""
-        lower, width = self._lower.bracket.lower, self._upper - self._lower.bracket.lower
-        if not width < _CLOSE:
-            return Step(METHOD)
-        return Step(METHOD, estimate=lower, error=width, beliefs=self._lower.beliefs, belief_error=width)
+        self._upper, lower = min(self._upper, upper), self._lower.bracket.lower
+        if not (width := self._upper - lower) < _CLOSE:
+            return Step(METHOD, lower, self._upper)
+        return Step(METHOD, lower, self._upper, lower, error=width, beliefs=self._lower.beliefs, belief_error=width)
+
+
+class _Merged:
+    """Upper bounds on one merged graph."""
+
+    def __init__(self, merging: Merging, task: Task) -> None:
+        graph, self._places, self._margin = merging.merged()
+        self._merging, self._reduced = merging, condition(graph, memory=task.allowance.memory)
+        self._task, self._best = replace(task, graph=self._reduced.graph, wants="beliefs", start=None), Solution()
+
+    @property
+    def upper(self) -> float:
+        return self._best.bracket.upper + self._margin
+
+    def steps(self) -> Steps:
+        seconds = _EXACT_SHARE * min(self._task.allowance.seconds_left(), 1e3)
+        for steps in (within(seconds, _exactly, self._task), Search(self._task).grow()):
+            with suppress(BudgetTooSmall):
+                for step in lifted(steps, self._reduced) if not self._best.bracket.exact else ():
+                    self._best.absorb(step)
+                    yield Step(METHOD, upper=self.upper if step.has_news else math.inf, iterations=step.iterations)
+
+    def beliefs(self) -> tuple[Floats, Floats]:
+        """The bound's belief in each variable's merged label, and in each label of the whole graph."""
+        beliefs = self._reduced.source.unary_beliefs() if self._best.beliefs is None else self._best.beliefs().variables
+        return np.where(self._places >= 0, beliefs[self._places], 0.0), self._merging.spread(beliefs, self._places)
 
 
 def _exactly(task: Task) -> Steps:
