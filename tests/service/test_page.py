@@ -118,6 +118,57 @@ def test_a_run_outlives_a_reload_a_bad_file_a_lost_connection_and_leaving(page, 
     expect(state(page, "release", "today")).to_contain_text("20.0%")
 
 
+def test_back_asks_again_what_a_later_click_cut_short_and_undo_follows_it(page):
+    page.fill("#seconds", "600")  # so that each question is a job
+    page.route("**/events", lambda route: None)
+    state(page, "bug", "yes").click()
+    page.wait_for_url(re.compile("evidence=.*job="))
+    first = address(page)["job"]
+    state(page, "traffic", "surge").click()
+    page.unroute_all(behavior="ignoreErrors")
+    page.go_back()
+    expect(state(page, "release", "today")).to_contain_text("78.9%")
+    assert address(page)["job"] != first
+    press(page, "Undo")
+    expect(page.locator("#evidence button")).to_have_count(0)
+
+
+def test_a_damaged_link_or_going_back_leaves_nothing_of_what_was_in_hand(page):
+    state(page, "bug", "yes").click()
+    page.route("**/evidence", lambda route: None)
+    upload(page, {"late.evid": "1 0 1"})
+    expect(page.locator("#status")).to_have_text("Reading late.evid…")
+    page.go_back()
+    expect(page.locator("#status")).to_contain_text("Exact")
+    page.evaluate("location.hash = 'evidence=[['")
+    expect(page.get_by_role("alert")).to_contain_text("damaged")
+    expect(page.locator(".state")).to_have_count(0)
+
+
+def test_a_failed_side_question_can_be_tried_again_and_many_keep_the_drawing(page):
+    page.route("**/v1/map", lambda route: route.abort(), times=1)
+    press(page, "Most probable state")
+    press(page, "Try again")
+    expect(page.locator("#best")).to_contain_text("proved best")
+    page.route("**/v1/map", lambda route: route.abort())
+    page.route("**/layout*", lambda route: route.abort())
+    page.evaluate("""async () => {
+        const { bestState } = await import("./page/side_questions.js");
+        const { setPlace } = await import("./page/state.js");
+        for (let memory = 100; memory < 130; memory++) (setPlace({ memory }), bestState(true));
+    }""")
+    expect(page.locator("#network polyline")).to_have_count(9)
+
+
+def test_a_comparison_that_is_replaced_stops_its_job(page, client):
+    start_long_job(page)
+    with page.expect_response("**/v1/infer") as started:
+        press(page, "Compare methods")
+    press(page, "Compare methods")
+    assert client.get(f"/v1/jobs/{started.value.json()['id']}?wait=30").json()["status"] == "cancelled"
+    press(page, "Close")
+
+
 def test_old_beliefs_never_show_under_new_evidence(page):
     held = []
     page.route("**/v1/infer", lambda route: held.append(route) if not held else route.continue_())

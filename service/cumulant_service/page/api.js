@@ -20,9 +20,10 @@ const authorisation = (key) => (key ? { Authorization: `Bearer ${key}` } : {});
 export async function offerKey(text) {
   const given = text.trim().replace(/^(Authorization:\s*)?Bearer\s+/i, "");
   for (const key of new Set([given, given.slice(given.indexOf(":") + 1).trim()])) {
-    if (!/^[ -~]+$/.test(key) || (await fetch("v1/models?limit=1", { headers: authorisation(key) })).status === 401) continue;
+    if (!/^[ -~]+$/.test(key) || (await fetch("v1/models?limit=1", { headers: authorisation(key) })).status === 401)
+      continue;
     sessionStorage.setItem(KEY, key);
-    state.keyWanted();
+    state.keyWanted?.();
     state.keyWanted = keyGiven = null;
     return true;
   }
@@ -33,15 +34,22 @@ async function send(method, path, { body, headers, signal } = {}) {
   const isJson = body && !(body instanceof FormData || body instanceof Blob);
   const type = isJson ? { "Content-Type": "application/json" } : {};
   for (;;) {
-    const all = { ...type, ...headers, ...authorisation(sessionStorage.getItem(KEY)) };
-    const response = await fetch(path, { method, signal, headers: all, body: isJson ? JSON.stringify(body) : body })
-      .catch((error) => Promise.reject(signal?.aborted ? error : new Problem({ detail: "The server cannot be reached." })));
+    const key = sessionStorage.getItem(KEY);
+    const all = { ...type, ...headers, ...authorisation(key) };
+    const response = await fetch(path, {
+      method,
+      signal,
+      headers: all,
+      body: isJson ? JSON.stringify(body) : body,
+    }).catch((error) =>
+      Promise.reject(signal?.aborted ? error : new Problem({ detail: "The server cannot be reached." })),
+    );
     if (response.ok) return response;
     if (response.status !== 401) {
       const fallback = { status: response.status, detail: `The server answered ${response.status}.` };
       throw new Problem({ ...fallback, ...(await response.json().catch(() => ({}))) });
     }
-    await (keyGiven ??= new Promise((resolve) => (state.keyWanted = resolve)));
+    if (key === sessionStorage.getItem(KEY)) await (keyGiven ??= new Promise((resolve) => (state.keyWanted = resolve)));
   }
 }
 
@@ -82,7 +90,11 @@ async function* events(response) {
     const blocks = pending.split("\n\n");
     pending = blocks.pop();
     for (const block of blocks) {
-      const field = (name) => block.split("\n").find((line) => line.startsWith(`${name}:`))?.slice(name.length + 1);
+      const field = (name) =>
+        block
+          .split("\n")
+          .find((line) => line.startsWith(`${name}:`))
+          ?.slice(name.length + 1);
       if (field("data")) yield { name: field("event").trim(), data: JSON.parse(field("data")) };
     }
   }
@@ -92,7 +104,11 @@ export function asCurl(request) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const key = sessionStorage.getItem(KEY) ? ' -H "Authorization: Bearer ${CUMULANT_API_KEY:?set it to your key}"' : "";
   const url = new URL("v1/infer", document.baseURI);
-  const ask = `curl -sS${key} ${quoted(url.href)} \\\n  -H 'Content-Type: application/json' \\\n  -d ${quoted(JSON.stringify(request))}`;
+  const ask = [
+    `curl -sS${key} ${quoted(url.href)}`,
+    "-H 'Content-Type: application/json'",
+    `-d ${quoted(JSON.stringify(request))}`,
+  ].join(" \\\n  ");
   if (request.budget.seconds <= DIRECT_SECONDS) return ask;
   return [
     `job=$(${ask} \\\n  -o /dev/null -w '%header{location}')`,

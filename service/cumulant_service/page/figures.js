@@ -13,7 +13,8 @@ export function roundedUp(error) {
   return String(Number((Math.ceil(error / unit) * unit).toPrecision(2)));
 }
 
-export const withError = (value, error) => `${figure(value)} ${error == null ? "(error unknown)" : `± ${roundedUp(error)}`}`;
+export const withError = (value, error) =>
+  `${figure(value)} ${error == null ? "(error unknown)" : `± ${roundedUp(error)}`}`;
 
 // Only an impossible state reads 0, and only a certain one 100%.
 export function percent(belief, isExact) {
@@ -26,4 +27,8 @@ export function percent(belief, isExact) {
 export const interval = ([lower, upper]) => `${Math.floor(1e5 * lower) / 1e3}% to ${Math.ceil(1e5 * upper) / 1e3}%`;
 export const duration = (seconds) => (seconds < 1 ? `${Math.ceil(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`);
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-export const observed = ([name, observation]) => `${name} = ${[observation].flat().map((each) => (typeof each === "number" ? `#${each}` : each)).join(" or ")}`;
+
+export function observed([name, observation]) {
+  const states = [observation].flat().map((each) => (typeof each === "number" ? `#${each}` : each));
+  return `${name} = ${states.join(" or ")}`;
+}

@@ -8,7 +8,10 @@ function cell(value) {
 }
 
 export function save(name, text) {
-  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([text])) });
+  const link = Object.assign(document.createElement("a"), {
+    download: name,
+    href: URL.createObjectURL(new Blob([text])),
+  });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
@@ -16,7 +19,7 @@ export function save(name, text) {
 export const saveCsv = (name, rows) => save(name, rows.map((row) => `${row.map(cell).join(",")}\n`).join(""));
 
 export async function copy(text, button) {
-  const label = button.textContent;
+  const label = (button.dataset.label ??= button.textContent);
   try {
     await navigator.clipboard.writeText(text);
     button.textContent = "Copied";

@@ -17,23 +17,25 @@ export function openModel(model, title, changes) {
 
 export function setReader(changes) {
   state.reader = { ...state.reader, ...changes };
-  openFiles(refused);
+  if (state.notice?.action === "reader") openFiles(refused);
 }
 
 // Until the files are read, the model and the run in hand stay as they are.
 export async function openFiles(files) {
   const [models, evidenceFiles] = [files.filter((file) => !isEvidence(file)), files.filter(isEvidence)];
   if (!files.length) return;
-  if (models.length > 1 || evidenceFiles.length > 1) return tell("Choose one model, with at most one evidence file (.evid).");
+  if (models.length > 1 || evidenceFiles.length > 1)
+    return tell("Choose one model, with at most one evidence file (.evid).");
   if (!models.length && !state.model) return tell("Choose the model together with its evidence file.");
   state.reading?.controller.abort();
   const reading = (state.reading = { name: (models[0] ?? files[0]).name, controller: new AbortController() });
   const { signal } = reading.controller;
-  Object.assign(state, { notice: null });
-  refused = [];
+  state.notice = null;
   try {
     const id = models.length ? await store(models[0], signal) : state.model.id;
-    const found = evidenceFiles.length ? await post(`models/${id}/evidence`, evidenceFiles[0], { signal }) : { evidence: {}, warnings: [] };
+    const found = evidenceFiles.length
+      ? await post(`models/${id}/evidence`, evidenceFiles[0], { signal })
+      : { evidence: {}, warnings: [] };
     signal.throwIfAborted();
     state.reading = null;
     if (models.length) await openModel(id, reading.name, { evidence: Object.entries(found.evidence) });
@@ -62,7 +64,9 @@ export async function openJob({ id, operation }) {
     await openModel(model, titleOf(model), {
       job: id,
       evidence: Object.entries(sent.evidence ?? {}).filter(([, observation]) => observation !== null),
-      more: Object.fromEntries(WITHOUT_A_CONTROL.filter((name) => sent[name] != null).map((name) => [name, sent[name]])),
+      more: Object.fromEntries(
+        WITHOUT_A_CONTROL.filter((name) => sent[name] != null).map((name) => [name, sent[name]]),
+      ),
       method: sent.method?.name ?? DEFAULTS.method,
       seconds: sent.budget?.seconds ?? 10,
       memory: sent.budget?.memory_mb ?? DEFAULTS.memory,

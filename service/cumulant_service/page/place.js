@@ -35,7 +35,11 @@ export function readPlace() {
 
 export function writePlace(place, isNewEntry) {
   if (place.model && place.title) localStorage.setItem(TITLE + place.model, place.title);
-  const changed = Object.entries(place).filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(DEFAULTS[name]));
-  const fields = new URLSearchParams(changed.map(([name, value]) => [name, isText(name) ? value : JSON.stringify(value)]));
+  const changed = Object.entries(place).filter(
+    ([name, value]) => JSON.stringify(value) !== JSON.stringify(DEFAULTS[name]),
+  );
+  const fields = new URLSearchParams(
+    changed.map(([name, value]) => [name, isText(name) ? value : JSON.stringify(value)]),
+  );
   history[isNewEntry ? "pushState" : "replaceState"](null, "", `#${fields}`);
 }

@@ -10,7 +10,7 @@ const FIRST_OF_A_HUGE_MODEL = 1000;
 export const state = shallowReactive({
   place: DEFAULTS,
   model: null, // the summary of place.model, once it has come
-  run: null, // { request, job, status, ahead, points, result, problem, isOffline }, always about place.evidence
+  run: null, // { request, budget, job, status, ahead, points, result, problem, isOffline }, about place.evidence
   earlier: null, // the last result, whose bars stay faintly until the next
   undo: [], // earlier evidence
   reading: null, // { name, controller } while a file is on its way
@@ -49,9 +49,7 @@ export function subject(pairs = state.place.evidence) {
   return { model_id: model, evidence: Object.fromEntries(pairs.toSorted(([a], [b]) => (a < b ? -1 : 1))), ...more };
 }
 
-export function budget(mostSeconds = Infinity) {
-  return { seconds: Math.min(state.place.seconds, mostSeconds), memory_mb: state.place.memory };
-}
+export const budget = () => ({ seconds: state.place.seconds, memory_mb: state.place.memory });
 
 export function query() {
   if (!isHuge.value) return undefined;

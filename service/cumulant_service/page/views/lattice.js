@@ -1,4 +1,4 @@
-// A lattice as a map of its beliefs. A click on a cell moves its evidence to the next state, and after the last to none.
+// A lattice as a map of its beliefs. A click moves a cell's evidence to the next state, and after the last to none.
 
 import { observe } from "../running.js";
 import { bestState } from "../side_questions.js";
@@ -10,15 +10,29 @@ const { computed, h, ref } = Vue;
 
 const LARGEST_CELL = 24; // pixels, before any zoom
 const RAMPS = {
-  probability: [[31, 98, 208], [247, 247, 247], [184, 80, 11]],
-  state: [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]],
+  probability: [
+    [31, 98, 208],
+    [247, 247, 247],
+    [184, 80, 11],
+  ],
+  state: [
+    [68, 1, 84],
+    [59, 82, 139],
+    [33, 145, 140],
+    [94, 201, 98],
+    [253, 231, 37],
+  ],
 };
 
 // The number of columns, if the model is a grid or a torus numbered row by row.
 export const columns = computed(() => {
   const { variables, factors, truncated } = state.model ?? { truncated: true };
   if (truncated) return null;
-  const [position, counts, size] = [new Map(variables.map(({ name }, index) => [name, index])), new Map(), variables.length];
+  const [position, counts, size] = [
+    new Map(variables.map(({ name }, index) => [name, index])),
+    new Map(),
+    variables.length,
+  ];
   for (const { scope } of factors) {
     if (scope.length > 2) return null;
     const step = scope.length === 2 ? Math.abs(position.get(scope[0]) - position.get(scope[1])) : 1;
@@ -53,7 +67,9 @@ export const Lattice = {
       if (!canvas.value || !state.model) return;
       const [image, beliefs] = [new ImageData(width, height), (result.value ?? state.earlier)?.beliefs];
       const assignment = showsBest.value && bestState()?.result?.assignment;
-      variables.forEach((variable, index) => image.data.set([...colour(ramp, shade(variable, beliefs, assignment)), 255], 4 * index));
+      variables.forEach((variable, index) =>
+        image.data.set([...colour(ramp, shade(variable, beliefs, assignment)), 255], 4 * index),
+      );
       canvas.value.getContext("2d").putImageData(image, 0, 0);
     });
 
@@ -63,10 +79,15 @@ export const Lattice = {
     function onClick({ clientX, clientY }) {
       const box = canvas.value.getBoundingClientRect();
       const cell = (offset, length, count) => Math.min(Math.max(Math.floor((count * offset) / length), 0), count - 1);
-      cycle(variables[cell(clientY - box.top, box.height, height) * width + cell(clientX - box.left, box.width, width)]);
+      cycle(
+        variables[cell(clientY - box.top, box.height, height) * width + cell(clientX - box.left, box.width, width)],
+      );
     }
     function onKeydown(event) {
-      const [here, step] = [position.get(state.place.focus) ?? 0, { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -width, ArrowDown: width }[event.key]];
+      const [here, step] = [
+        position.get(state.place.focus) ?? 0,
+        { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -width, ArrowDown: width }[event.key],
+      ];
       if (step) setPlace({ focus: (variables[here + step] ?? variables[here]).name });
       else if (event.key === "Enter" || event.key === " ") cycle(variables[here]);
       else return;
@@ -74,20 +95,51 @@ export const Lattice = {
     }
     function mark(name, kind, scale) {
       const index = position.get(name);
-      const style = { left: `${(index % width) * scale}px`, top: `${Math.floor(index / width) * scale}px`, width: `${scale}px`, height: `${scale}px` };
+      const style = {
+        left: `${(index % width) * scale}px`,
+        top: `${Math.floor(index / width) * scale}px`,
+        width: `${scale}px`,
+        height: `${scale}px`,
+      };
       return index !== undefined && h("span", { class: ["cell", kind], style });
     }
-    const ends = isBinary ? variables[0].states.map((label) => `surely ${label}`) : ["likeliest: the first state", "the last"];
-    return () => h("figure", { id: "map" }, [
-      h(Viewport, { width, height, least: 0, most: LARGEST_CELL }, (scale) => [
-        h("canvas", { ref: canvas, width, height, class: { stale: !result.value }, tabindex: 0, role: "img", "aria-label": "The beliefs as a map. Arrow keys move, and Enter observes.", onClick, onKeydown }),
-        ...[...evidence.value.keys()].map((name) => mark(name, "observed", scale)),
-        mark(state.place.focus, "focus", scale),
-      ]),
-      h("figcaption", { class: "row muted" }, [
-        ends[0], h("span", { class: "ramp", style: { background: `linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})` } }), ends[1],
-        bestState()?.result?.assignment && h("label", [h("input", { type: "checkbox", checked: showsBest.value, onChange: ({ target }) => (showsBest.value = target.checked) }), " most probable state"]),
-      ]),
-    ]);
+    const ends = isBinary
+      ? variables[0].states.map((label) => `surely ${label}`)
+      : ["likeliest: the first state", "the last"];
+    return () =>
+      h("figure", { id: "map" }, [
+        h(Viewport, { width, height, least: 0, most: LARGEST_CELL }, (scale) => [
+          h("canvas", {
+            ref: canvas,
+            width,
+            height,
+            class: { stale: !result.value },
+            tabindex: 0,
+            role: "img",
+            "aria-label": "The beliefs as a map. Arrow keys move, and Enter observes.",
+            onClick,
+            onKeydown,
+          }),
+          ...[...evidence.value.keys()].map((name) => mark(name, "observed", scale)),
+          mark(state.place.focus, "focus", scale),
+        ]),
+        h("figcaption", { class: "row muted" }, [
+          ends[0],
+          h("span", {
+            class: "ramp",
+            style: { background: `linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})` },
+          }),
+          ends[1],
+          bestState()?.result?.assignment &&
+            h("label", [
+              h("input", {
+                type: "checkbox",
+                checked: showsBest.value,
+                onChange: ({ target }) => (showsBest.value = target.checked),
+              }),
+              " most probable state",
+            ]),
+        ]),
+      ]);
   },
 };

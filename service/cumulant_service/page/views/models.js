@@ -21,17 +21,32 @@ export function ModelChoice() {
     target.value = "";
   }
   return [
-    select([...new Set([current, ...titles])], current, (title) => titles.includes(title) && openModel("", title), { id: "example", "aria-label": "Model" }),
+    select([...new Set([current, ...titles])], current, (title) => titles.includes(title) && openModel("", title), {
+      id: "example",
+      "aria-label": "Model",
+    }),
     h("label", { class: "file", title: "A model, with its .evid file if it has one. Dropping them works too." }, [
-      h("input", { id: "file", type: "file", multiple: true, class: "unseen", onChange }), "Open a file",
+      h("input", { id: "file", type: "file", multiple: true, class: "unseen", onChange }),
+      "Open a file",
     ]),
   ];
 }
 
-export const ReaderFields = () => h("div", { class: "pair" }, [
-  field("File format", select([["", "From its name"], ...state.choices.formats], state.reader.format, (format) => setReader({ format }))),
-  field("Encoding", h("input", { value: state.reader.encoding, placeholder: "utf-8", onChange: ({ target }) => setReader({ encoding: target.value.trim() }) })),
-]);
+export const ReaderFields = () =>
+  h("div", { class: "pair" }, [
+    field(
+      "File format",
+      select([["", "From its name"], ...state.choices.formats], state.reader.format, (format) => setReader({ format })),
+    ),
+    field(
+      "Encoding",
+      h("input", {
+        value: state.reader.encoding,
+        placeholder: "utf-8",
+        onChange: ({ target }) => setReader({ encoding: target.value.trim() }),
+      }),
+    ),
+  ]);
 
 const when = (moment) => new Date(moment).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
@@ -42,18 +57,34 @@ const Stored = {
     const [isOpen, items, cursor] = [ref(false), shallowRef([]), ref(null)];
     async function load(after) {
       try {
-        const page = await get(`${props.path}?${new URLSearchParams({ limit: PAGE, ...(after && { cursor: after }) })}`);
+        const page = await get(
+          `${props.path}?${new URLSearchParams({ limit: PAGE, ...(after && { cursor: after }) })}`,
+        );
         [items.value, cursor.value] = [[...(after ? items.value : []), ...page.items], page.next_cursor];
       } catch (error) {
         tell(error.message);
       }
     }
-    Vue.watch(() => [isOpen.value, state.place.job, state.run?.result], () => isOpen.value && load());
-    return () => h("details", { id: props.path, onToggle: ({ target }) => (isOpen.value = target.open) }, [
-      h("summary", props.title),
-      h("ul", { class: "stored" }, items.value.map((item) => h("li", { key: item.id }, props.row(item, () => load())))),
-      cursor.value && button("Older", () => load(cursor.value)),
-    ]);
+    Vue.watch(
+      () => [isOpen.value, state.place.job, state.run?.result],
+      () => isOpen.value && load(),
+    );
+    return () =>
+      h("details", { id: props.path, onToggle: ({ target }) => (isOpen.value = target.open) }, [
+        h("summary", props.title),
+        h(
+          "ul",
+          { class: "stored" },
+          items.value.map((item) =>
+            h(
+              "li",
+              { key: item.id },
+              props.row(item, () => load()),
+            ),
+          ),
+        ),
+        cursor.value && button("Older", () => load(cursor.value)),
+      ]);
   },
 };
 
@@ -68,8 +99,9 @@ const jobRow = (job, reload) => [
   muted(`${job.status} · ${job.seconds} s · ${when(job.created_at)}`),
 ];
 
-export const Library = () => card("On this server", [
-  h(Stored, { path: "models", title: "Stored models", row: modelRow }),
-  h(Stored, { path: "jobs", title: "Jobs", row: jobRow }),
-  h("details", [h("summary", "How files are read"), h(ReaderFields)]),
-]);
+export const Library = () =>
+  card("On this server", [
+    h(Stored, { path: "models", title: "Stored models", row: modelRow }),
+    h(Stored, { path: "jobs", title: "Jobs", row: jobRow }),
+    h("details", [h("summary", "How files are read"), h(ReaderFields)]),
+  ]);

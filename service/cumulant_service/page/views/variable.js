@@ -13,7 +13,11 @@ const share = (belief) => `${100 * belief}%`;
 // A job from elsewhere may have observed a position, or a set of states.
 export function observedState(name) {
   const observation = evidence.value.get(name);
-  return typeof observation === "number" ? variables.value.get(name)?.[observation] : typeof observation === "string" ? observation : undefined;
+  return typeof observation === "number"
+    ? variables.value.get(name)?.[observation]
+    : typeof observation === "string"
+      ? observation
+      : undefined;
 }
 
 export const Variable = {
@@ -26,26 +30,52 @@ export const Variable = {
     function bar(label) {
       const belief = seen !== undefined && !state.run?.problem ? Number(label === seen) : own(now, label);
       const [was, proved] = [own(prior, label), seen === undefined && own(bounds, label)];
-      const title = [`${label}: ${belief ?? "no answer"}`, was !== undefined && `without the evidence: ${was}`, proved && `proved: ${interval(proved)}`];
+      const title = [
+        `${label}: ${belief ?? "no answer"}`,
+        was !== undefined && `without the evidence: ${was}`,
+        proved && `proved: ${interval(proved)}`,
+      ];
       const onClick = () => observe(name, seen === label ? undefined : label);
-      return h("button", { class: "state", tabindex: -1, "aria-pressed": seen === label, title: title.filter(Boolean).join("\n"), onClick }, [
-        h("span", { class: ["fill", { stale: belief === undefined }], style: { width: share(belief ?? own(stale, label) ?? 0) } }),
-        was !== undefined && h("span", { class: "was", style: { left: share(was) } }),
-        proved && h("span", { class: "whisker", style: { left: share(proved[0]), width: share(proved[1] - proved[0]) } }),
-        h("span", { class: "name" }, label),
-        h("span", { class: "best" }, own(best.value, name) === label ? "★" : ""),
-        h("span", { class: "value" }, belief === undefined ? "–" : percent(belief, isExact.value || seen !== undefined)),
-        state.place.bounds && h("span", { class: "proved" }, proved ? `proved ${interval(proved)}` : ""),
-      ]);
+      return h(
+        "button",
+        {
+          class: "state",
+          tabindex: -1,
+          "aria-pressed": seen === label,
+          title: title.filter(Boolean).join("\n"),
+          onClick,
+        },
+        [
+          h("span", {
+            class: ["fill", { stale: belief === undefined }],
+            style: { width: share(belief ?? own(stale, label) ?? 0) },
+          }),
+          was !== undefined && h("span", { class: "was", style: { left: share(was) } }),
+          proved &&
+            h("span", { class: "whisker", style: { left: share(proved[0]), width: share(proved[1] - proved[0]) } }),
+          h("span", { class: "name" }, label),
+          h("span", { class: "best" }, own(best.value, name) === label ? "★" : ""),
+          h(
+            "span",
+            { class: "value" },
+            belief === undefined ? "–" : percent(belief, isExact.value || seen !== undefined),
+          ),
+          state.place.bounds && h("span", { class: "proved" }, proved ? `proved ${interval(proved)}` : ""),
+        ],
+      );
     }
-    return h("div", { class: ["variable", { observed: evidence.value.has(name) }], role: "group", "aria-label": name }, [
-      h("h3", { title: name }, name),
-      h("div", { class: "states", tabindex: -1 }, variables.value.get(name)?.map(bar)),
-    ]);
+    return h(
+      "div",
+      { class: ["variable", { observed: evidence.value.has(name) }], role: "group", "aria-label": name },
+      [
+        h("h3", { title: name }, name),
+        h("div", { class: "states", tabindex: -1 }, variables.value.get(name)?.map(bar)),
+      ],
+    );
   },
 };
 
-// For an element full of variables: it is one stop for Tab. Up and Down move among states, Left and Right among variables.
+// An element full of variables is one stop for Tab. Up and Down move among states, Left and Right among variables.
 export const ROVING = {
   tabindex: 0,
   role: "group",
