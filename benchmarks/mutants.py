@@ -132,6 +132,10 @@ MUTANTS = [
     Mutant("structure/sat/clauses", "tables[row, other] != value or", "False or", "search_"),
     Mutant("methods/cutset/parts", "in states[count:], states[:count]:", "in (states[count:],):", "cutset"),
     Mutant("methods/cutset/solver", "(self._parts - {part}) |", "self._parts |", "cutset"),
+    no_margin("structure/symmetries", "symmetry"),
+    Mutant("structure/symmetries", "* self.defect +", "* 0.0 +", "symmetry"),
+    Mutant("structure/symmetries", "np.log(sizes - (sizes - 1) * math.exp(-_TILT))", "np.log(sizes + 1)", "symmetry"),
+    Mutant("structure/symmetries", "(slice(2), slice(2, None))", "(slice(2),)", "symmetry"),
     Mutant("belief_bounds/weitz", "(reach + 2 * slack)[neighbour] - np.abs(coupling)", "0.0", "margins or brackets"),
     Mutant("maxima/marginal_map", "bracket.upper + np.log(", "bracket.upper + 2 * np.log(", "most_probable"),
     Mutant(

@@ -128,7 +128,7 @@ def test_a_direction_separates_only_means_that_are_outside(mean, outside):
 
 @pytest.mark.parametrize("field", [0.0, 1e-10])
 def test_a_pinned_symmetry_pays_for_its_defect_and_its_rounding(field, rng):
-    unary = np.tile([0.0, field, -field], 3) + np.repeat(1e4 * rng.normal(size=3) * (not field), 3)
+    unary = np.tile([field, 0.0, -field], 3) + np.repeat(1e4 * rng.normal(size=3) * (not field), 3)
     graph = Graph.from_factors([3] * 3, [((v, v + 1), 5 * np.eye(3)) for v in range(2)], unary)
     pinned = find_symmetry(graph)
     truth, tilted = Oracle.of_graph(graph).log_z, Oracle.of_graph(pinned.graph).log_z
