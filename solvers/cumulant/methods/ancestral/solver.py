@@ -17,7 +17,7 @@ from cumulant.exact.planning import orders
 from cumulant.exact.planning.plan import make_plan
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged, rounding
-from cumulant.numerics.kernels import Bools, Longs
+from cumulant.numerics.kernels import Bools
 from cumulant.solving import costs
 from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Step, Steps, Task
@@ -33,7 +33,7 @@ def applies(task: Task) -> bool:
     graph, allowance = task.graph, task.allowance
     entries = float(graph.entry_start[-1])
     is_affordable = 100 * entries < allowance.memory and 20 * costs.NUMPY_ENTRY * entries < allowance.seconds_left()
-    return 0 < graph.factor_count < 2 * graph.variable_count and is_affordable
+    return not graph.is_pairwise and graph.factor_count < 2 * graph.variable_count and is_affordable
 
 
 def free_bound(task: Task) -> Steps:
@@ -68,7 +68,7 @@ def solve(task: Task) -> Steps:
             return
 
 
-def _evidence(graph: Graph, network: Network) -> list[Longs]:
+def _evidence(graph: Graph, network: Network) -> list[np.ndarray]:
     """Batches of the variables that evidence bears on, the most telling first."""
     likelihoods = graph.with_factors(np.flatnonzero(network.child < 0))
     weights = np.exp(likelihoods.entries() - np.repeat(likelihoods.peaks, np.diff(likelihoods.entry_start)))

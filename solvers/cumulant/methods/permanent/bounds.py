@@ -47,7 +47,7 @@ def bethe(graph: Bipartite, beliefs: Floats) -> float:
     """The beliefs are counted in whole units, and mended along a forest until they sum exactly. -inf if that fails."""
     spare = np.arange(graph.columns if graph.columns > graph.rows else 0)  # one more row takes what each leaves
     left = np.maximum(1 - np.bincount(graph.column, beliefs, graph.columns), 0)[spare]
-    one = np.append(graph.row, np.full(len(spare), graph.rows))
+    one: np.ndarray = np.append(graph.row, np.full(len(spare), graph.rows))
     other = np.append(graph.column, spare) + graph.rows + 1
     units = np.rint(np.append(beliefs, left) * _WHOLE).astype(np.int64)
     supply = _WHOLE * np.concatenate(
@@ -88,4 +88,4 @@ def soules(graph: Bipartite, scales: Floats) -> tuple[float, Floats]:
         + math.lgamma(spare + 1)
     )
     used = np.bincount(np.append(graph.column, ranks - 1)[order], shares * times[row], graph.columns)
-    return value + rounding.margin(float(size), value, graph.columns + 32), used
+    return value + rounding.margin(float(size), value, graph.columns + 32), used.astype(float)

@@ -95,7 +95,7 @@ def planar_spins(graph: Graph, seconds: float, memory: float) -> Pausing[Spins |
     ends = np.concatenate([np.sort(graph.scopes.reshape(-1, 2)), np.column_stack([held, np.full(len(held), count)])])
     pairs, edge_of = np.unique(ends.astype(np.int64) @ (count + 1, 1), return_inverse=True)
     ends = np.column_stack(np.divmod(pairs, count + 1))
-    couplings = np.bincount(edge_of, np.append(couplings, fields[held]))
+    couplings = np.bincount(edge_of, np.append(couplings, fields[held])).astype(float)
     yield
     if np.abs(couplings).max() > _STRONGEST or (following := (yield from embed(ends, count + 1, seconds))) is None:
         return None

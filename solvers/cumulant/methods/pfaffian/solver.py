@@ -22,6 +22,7 @@ from cumulant.structure.matching_form import matching_form
 
 METHOD = "pfaffian"
 _EXACT_WIDTH, _USEFUL_ERROR = 1e-4, 0.1
+_LONG_SHARE = 0.35  # of the time left, for an attempt in double-doubles: it may fail, and the bounds then need the rest
 _SOUND_DEFECT = 1e-8  # of the edges' probabilities, past which another attempt is made
 _UNSEEN = 10  # how many times its defect a probability may be off
 _ASIDE_SHARE, _ASIDE_SECONDS = 0.25, 5.0  # of the time left, and the most, for a call that cannot be stopped
@@ -46,7 +47,11 @@ class _Found(NamedTuple):
 
 def applies(task: Task) -> bool:
     graph = task.graph
-    return graph.is_binary and 0 < _ORDERING_ENTRY * len(graph.scopes) < _patience(task)
+    return (
+        graph.is_binary
+        and graph.factor_count > 0
+        and _is_affordable(task, len(graph.scopes) * (0.5 if graph.has_zeros else 2))
+    )
 
 
 def solve(task: Task) -> Steps:
@@ -54,14 +59,14 @@ def solve(task: Task) -> Steps:
         return
     form, allowance = make(None, math.inf), task.allowance
     rows, columns = form.matchings.rows, form.matchings.columns
-    if _ORDERING_ENTRY * len(rows) > _patience(task) or _BYTES_AN_ENTRY * len(rows) > allowance.memory:
+    if not _is_affordable(task, len(rows)):
         return
     skew = yield from as_steps(aside(lambda: Skew(rows, columns)), METHOD)
     allowance.require(skew.memory, "a Pfaffian")
     earlier, random = None, task.options.random()
     for is_long, strongest, jitter in _ATTEMPTS:
         skew.use_double_doubles(is_long)
-        if skew.seconds * len(form.matchings.orientations) > allowance.seconds_left():
+        if skew.seconds * len(form.matchings.orientations) > (_LONG_SHARE if is_long else 1) * allowance.seconds_left():
             return
         form = make(None if earlier is None else earlier.edges, strongest)
         matchings = form.matchings.jittered(jitter, random)  # so that no two attempts round alike
@@ -98,6 +103,10 @@ def _estimate(task: Task, form: Form, latest: _Found, earlier: _Found | None, wi
         step, beliefs=lambda: beliefs(latest.edges), belief_error=error,
         perturbed=lambda: [beliefs(latest.edges + error / 2)],
     )  # fmt: skip
+
+
+def _is_affordable(task: Task, entries: float) -> bool:
+    return _ORDERING_ENTRY * entries < _patience(task) and _BYTES_AN_ENTRY * entries < task.allowance.memory
 
 
 def _patience(task: Task) -> float:

@@ -50,6 +50,12 @@ class Lattice(NamedTuple):
         ball = (math.sqrt(math.pi) * self.radius / self.spacing) ** rank / math.gamma(rank / 2 + 1)
         return min(ball, float(np.prod(self.shape, dtype=float)))
 
+    def seconds(self, for_a_point: float) -> float:
+        """The points are picked out of the whole box."""
+        return self.size * for_a_point + costs.GATHERED_ENTRY * len(self.shape) * float(
+            np.prod(self.shape, dtype=float)
+        )
+
     def points(self, count: int) -> Iterator[FloatRows]:
         """As columns, up to `count` at a time."""
         total = math.prod(self.shape.tolist())
@@ -84,9 +90,11 @@ def solve(task: Task) -> Steps:
         return
     has_pairs, count = task.wants == "factor_beliefs", len(graph.unary)
     seconds = count * (_ENTRY + has_pairs * count * costs.BLAS_PRODUCT / 4)
-    affordable = min(_SHARE * task.allowance.seconds_left(), _LONGEST) / seconds
+    affordable = min(_SHARE * task.allowance.seconds_left(), _LONGEST)
     lattices = (_lattice(model, graph, spacing) for spacing in _SPACINGS.tolist())
-    lattice = next((each for each in lattices if each.size < affordable * (1 if each.spacing >= 1 else _LUXURY)), None)
+    lattice = next(
+        (each for each in lattices if each.seconds(seconds) < affordable * (1 if each.spacing >= 1 else _LUXURY)), None
+    )
     if lattice is None:
         return
     total, beliefs = yield from as_steps(_sum(model, graph, lattice, has_pairs), METHOD)
