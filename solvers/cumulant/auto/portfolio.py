@@ -10,6 +10,7 @@ from cumulant.auto.apart import UpperApart
 from cumulant.auto.lane import run_lane
 from cumulant.auto.specialists import SPECIALISTS
 from cumulant.methods.cutset import solver as cutset
+from cumulant.numerics.blas import blas_threads
 from cumulant.numerics.kernels import clock
 from cumulant.solving.diagnostics import Gives
 from cumulant.solving.extremes import extremes
@@ -116,7 +117,7 @@ class _Lanes:
             is_early = task.allowance.seconds_left() > 2 * (clock() - began)
             return upper.has_ended and below.has_bound and is_early and not task.certificate
 
-        with closing(estimating):
+        with closing(estimating), blas_threads(max(task.allowance.threads // 3, 1)):  # a share for each lane
             yield from self._race([lower, upper, estimates], wants_more_memory)
             if not task.certificate:
                 alone = self._given(self._bound_memory, threads, 1 - self._estimate_share)

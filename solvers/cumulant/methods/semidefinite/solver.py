@@ -31,6 +31,7 @@ _PENALTY, _LEAST_PENALTY = 11.0, 0.3  # over the mean coupling: a larger one set
 _DUAL_STEP = 1.3
 _FIRST_RANK, _SPARE_RANK, _MOST_RANK = 48, 16, 240  # vectors that are followed: too few leave λ too large
 _CHECK_EVERY = 16  # iterations: a bound costs about three
+_PADDINGS = np.array([2e-7, 1e-5, 2.0])  # of λ, for its rounding: shares of the size of Λ, tried in turn
 _SETTLED = 1e-6  # the gain for each variable between two checks
 
 
@@ -137,8 +138,11 @@ class _Splitting:
         fields = self._form.fields - dual.diagonal()[:-1] - dual[-1, :-1] - dual[:-1, -1]
         reduced = self._basis.T @ (self._basis.T @ dual).T
         reduced, size = (reduced + reduced.T) / 2, float(np.linalg.norm(dual))
-        largest = float(np.linalg.eigvalsh(reduced.astype(np.float32))[-1]) + 2e-7 * size + 1e-30
-        if linalg.lapack.dpotrf(largest * np.eye(len(reduced)) - reduced)[1]:
+        guess = float(np.linalg.eigvalsh(reduced.astype(np.float32))[-1])
+        for largest in guess + size * _PADDINGS + 1e-30:
+            if not linalg.lapack.dpotrf(largest * np.eye(len(reduced)) - reduced)[1]:
+                break
+        else:
             return math.inf
         length = graph.variable_count + 1
         value = (
