@@ -53,6 +53,15 @@ def test_the_bracket_closes_on_a_packing_of_side_chains():
     assert np.abs(step.beliefs().variables - truth.beliefs().variables).max() <= step.belief_error
 
 
+def test_the_lower_bound_is_summed_where_the_kept_labels_are_independent():
+    rng = np.random.default_rng(0)
+    table = -9.0 * (rng.random((12, 12)) < 0.3) * (np.arange(12) >= 2)
+    factors = [(edge, table) for edge in itertools.combinations(range(40), 2)]
+    graph = Graph.from_factors([12] * 40, factors, np.tile([0.0, 0.0, *[-20.0] * 10], 40))
+    task = Task(graph, allowance=Allowance(seconds_left=lambda: 10.0), wants="factor_beliefs")
+    assert next(step for step in solver.solve(task) if step.has_news).lower == pytest.approx(40 * np.log(2))
+
+
 def test_the_heaviest_state_of_a_cold_glass_is_a_lower_bound_and_is_shared():
     rng, edges = np.random.default_rng(0), grid_edges(12, 12)
     couplings, fields = rng.uniform(-15, 15, len(edges)), rng.uniform(-1, 1, 144)

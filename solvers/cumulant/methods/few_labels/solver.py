@@ -16,11 +16,11 @@ from cumulant.exact.solver import prepare
 from cumulant.methods.few_labels.merging import Merging
 from cumulant.methods.mini_bucket.growth import Search
 from cumulant.model.conditioning import condition
-from cumulant.numerics.kernels import Bools, Floats, clock
+from cumulant.numerics.kernels import Bools, Floats
 from cumulant.solving import costs
 from cumulant.solving.driver import Solution
 from cumulant.solving.pausing import as_steps
-from cumulant.solving.steps import Step, Steps, Task, lifted, within
+from cumulant.solving.steps import Step, Steps, Task, lifted
 
 METHOD = "few_labels"
 _MANY_LABELS = 6  # for a variable on average
@@ -34,7 +34,8 @@ _TOO_HEAVY = 3.0  # times the mass intended, from which a merged label is split 
 _FIRST_KEPT, _KEPT_STEP = 1e-3, 20.0  # the least belief of a label in the lower bound, and what it falls by
 _SETTLED = 0.003  # of the labels, that a sweep may move
 _FIRST_PASSES = 10  # of mini-buckets, after which their beliefs are taken
-_EXACT_SHARE = 0.06  # of the time, for an exact sum
+_NEGLIGIBLE = 0.02  # of the merged labels' belief, that the lower bound may leave out
+_EXACT_SHARE = 0.03  # of the time, for an exact sum
 _CLOSE = 0.1  # a width under which the likely labels' beliefs are worth giving
 _BYTES_AN_ENTRY = 24
 
@@ -58,7 +59,7 @@ class _Rounds:
         self._merging, self._lower, self._upper = Merging(task.graph), Solution(), math.inf
 
     def steps(self) -> Steps:
-        graph, seconds_left, merging = self._task.graph, self._task.allowance.seconds_left, self._merging
+        graph, merging = self._task.graph, self._merging
         for target in _FIRST_MASSES:
             masses = np.full(graph.variable_count, target)
             yield from self._sweep(masses, _FIRST_SWEEPS if target == _FIRST_MASSES[0] else _LATER_SWEEPS)
@@ -74,7 +75,7 @@ class _Rounds:
                     if step.iterations >= _FIRST_PASSES:
                         break
                 found, beliefs = merged.beliefs()
-                yield from self._bound_below(beliefs, _EXACT_SHARE * min(seconds_left(), 1e3))
+                yield from self._bound_below(beliefs)
                 yield self._report(merged.upper)
                 if found.max() < _FAR_TOO_HEAVY * target:
                     for step in steps:
@@ -90,20 +91,24 @@ class _Rounds:
             if (before != self._merging.is_merged).sum() <= _SETTLED * (~before).sum():
                 return
 
-    def _bound_below(self, beliefs: Floats, seconds: float) -> Steps:
-        """Without a merged label the graph is narrower, so this keeps ever more labels while it is quick to sum."""
-        end, least, kept = clock() + seconds, _FIRST_KEPT, 0
-        while clock() < end and least > _LEAST_MASS:
+    def _bound_below(self, beliefs: Floats) -> Steps:
+        """Without a merged label the graph is narrower, so this keeps ever more labels while that fits and matters."""
+        least, kept = _FIRST_KEPT, 0
+        while least > _LEAST_MASS:
             is_kept, least = beliefs >= least, least / _KEPT_STEP
-            if is_kept.sum() > kept and not (yield from self._sum(is_kept, end - clock())):
+            if is_kept.sum() > kept and not (yield from self._sum(is_kept)):
                 return
             kept = is_kept.sum()
+            if beliefs[~is_kept].sum() < _NEGLIGIBLE * beliefs[self._merging.is_merged].sum():
+                return
 
-    def _sum(self, is_kept: Bools, seconds: float) -> Generator[Step, None, bool]:
+    def _sum(self, is_kept: Bools) -> Generator[Step, None, bool]:
         solution = Solution()
         with suppress(ZeroProbability, BudgetTooSmall):
             kept = condition(self._task.graph, np.where(is_kept, 0.0, -np.inf), memory=self._task.allowance.memory)
-            for step in lifted(within(seconds, _exactly, replace(self._task, graph=kept.graph)), kept):
+            # What makes it narrow is that most tables become constant, and factors' beliefs would keep those.
+            task = replace(self._task, graph=kept.graph, wants="beliefs" if self._task.wants == "beliefs" else "log_z")
+            for step in lifted(_exactly(task), kept):
                 solution.absorb(step)
                 yield Step(METHOD)
         if solution.bracket.lower > self._lower.bracket.lower:
@@ -115,7 +120,8 @@ class _Rounds:
         self._upper, lower = min(self._upper, upper), self._lower.bracket.lower
         if not (width := self._upper - lower) < _CLOSE:
             return Step(METHOD, lower, self._upper)
-        return Step(METHOD, lower, self._upper, lower, error=width, beliefs=self._lower.beliefs, belief_error=width)
+        step, beliefs = Step(METHOD, lower, self._upper, lower, error=width), self._lower.beliefs
+        return step if beliefs is None else replace(step, beliefs=beliefs, belief_error=width)
 
 
 class _Merged:
@@ -131,8 +137,7 @@ class _Merged:
         return self._best.bracket.upper + self._margin
 
     def steps(self) -> Steps:
-        seconds = _EXACT_SHARE * min(self._task.allowance.seconds_left(), 1e3)
-        for steps in (within(seconds, _exactly, self._task), Search(self._task).grow()):
+        for steps in (_exactly(self._task), Search(self._task).grow()):
             with suppress(BudgetTooSmall):
                 for step in lifted(steps, self._reduced) if not self._best.bracket.exact else ():
                     self._best.absorb(step)
@@ -145,4 +150,7 @@ class _Merged:
 
 
 def _exactly(task: Task) -> Steps:
-    yield from (yield from prepare(task, 0.3)).run()
+    """If that is quick. It goes by the forecast, as the clock also runs while other lanes have the core."""
+    seconds = _EXACT_SHARE * min(task.allowance.seconds_left(), 1e3)
+    allowance = replace(task.allowance, seconds_left=lambda: seconds)
+    yield from (yield from prepare(replace(task, allowance=allowance))).run()
