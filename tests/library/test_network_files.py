@@ -29,6 +29,20 @@ def test_a_network_with_any_names_survives_each_writer(format, seed, names):
         assert (own.parents, own.states, own.values.tolist()) == (other.parents, other.states, other.values.tolist())
 
 
+def test_nothing_is_written_that_pgmpy_takes_for_a_keyword_a_comment_or_another_variable():
+    names = ["lymph_node", "age", "Age", "defaulted", "old data"]
+    model = cumulant.bayesian_network(
+        variables=[{"name": name, "states": ["n//a", "/*", "end_data"]} for name in names],
+        factors=[{"scope": names[: k + 1], "values": np.full([3] * (k + 1), 1 / 3)} for k in range(len(names))],
+    )
+    net, bif = (cumulant.export(model, format) for format in ("net", "bif"))
+    assert net.count(b"node ") == len(names) and not any(text in net for text in (b"//", b"/*", b"data="))
+    written = [line.split()[1] for line in bif.decode().splitlines() if line.startswith("variable")]
+    assert written == ["lymph_node", "age", "Age_2", "DEFAULTED", "old_data"]
+    for data, format in ((net, "net"), (bif, "bif")):
+        assert cumulant.read(data, format).table("old data").states == model.table("old data").states
+
+
 @WRITTEN
 def test_only_a_network_is_written_as_one(format):
     with pytest.raises(cumulant.InvalidRequest, match="holds a bayesian_network"):
@@ -132,6 +146,8 @@ def test_what_dne_has_beyond_a_network_is_named(other, message):
 def test_a_format_that_is_not_read_is_told_so():
     with pytest.raises(cumulant.InvalidRequest, match=r"does not read Netica's binary NETA files.*\.dne"):
         cumulant.load("harbour.neta")
+    with pytest.raises(cumulant.InvalidRequest, match=r"does not read or write '\.pmml' files"):
+        cumulant.load("harbour.pmml.gz")
 
 
 def test_pgmpy_tables_have_the_child_first_and_their_own_order_of_states():

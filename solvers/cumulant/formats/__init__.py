@@ -110,8 +110,12 @@ def format_of(filename: str | os.PathLike[str]) -> str:
     suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix not in _SUFFIXES:
         _refuse_other(suffix)
+        known = ", ".join(FORMATS)
+        if suffix in ("txt", "dat", name.lower().removesuffix(".gz")):
+            raise InvalidRequest(f"The name {shown(name)} does not tell the format. `format` names one of: {known}.")
         raise InvalidRequest(
-            f"The name {shown(name)} does not tell the format. `format` names one of: {', '.join(FORMATS)}."
+            f"Cumulant does not read or write {shown('.' + suffix)} files. Its formats are {known}. "
+            "If the file is one of these, rename it or name its `format`."
         )
     return _SUFFIXES[suffix]
 

@@ -16,8 +16,9 @@ from cumulant.model.model import Model
 
 _KEYWORDS = "network|variable|probability|property|type|discrete|default|table|net|node|potential|states|data|label"
 _IDENTIFIER = re.compile(rf"(?!(?:{_KEYWORDS})\Z)[A-Za-z_]\w*", re.ASCII)
+_BIF_VARIABLE = re.compile(rf"(?!.*(?:table|default)[\deE]){_IDENTIFIER.pattern}", re.ASCII)  # pgmpy would see a row
 _BIF_STATE = re.compile(rf"(?!(?:{_KEYWORDS})\Z|\d+[eE]\d)(?:[A-Za-z_][\w.]*|\w+|-\d+)", re.ASCII)
-_HUGIN_STATE = re.compile(r'(?:(?![",;%(){}\\])[!-~])+')
+_HUGIN_STATE = re.compile(r'(?:(?![",;%(){}\\]|/[/*])[!-~])+')
 _XML_WORD = re.compile(r"[^\s\x00-\x1f\ud800-\udfff\ufffe\uffff]+")
 _XML_TEXT = re.compile(rf"{_XML_WORD.pattern}(?: {_XML_WORD.pattern})*")
 _GENIE_STYLE = '  <interior color="ffffff" /><outline color="000000" /><font color="000000" name="Arial" size="8" />'
@@ -41,7 +42,7 @@ class _Network(NamedTuple):
 
 
 def bif(model: Model) -> bytes:
-    network = _prepared(model, "bif", _IDENTIFIER, _BIF_STATE)
+    network = _prepared(model, "bif", _BIF_VARIABLE, _BIF_STATE)
     lines = [*(f"// {comment}" for comment in network.comments), "network unknown {", "}"]
     for name, states, _, _ in network.nodes:
         lines += [f"variable {name} {{", f"  type discrete [ {len(states)} ] {{ {', '.join(states)} }};", "}"]
@@ -55,20 +56,18 @@ def bif(model: Model) -> bytes:
 
 
 def net(model: Model) -> bytes:
+    """pgmpy takes `node ` and `data=` for keywords anywhere: in a comment, or at the end of a name."""
     network = _prepared(model, "net", _IDENTIFIER, _HUGIN_STATE)
-    lines = [*(f"% {comment}" for comment in network.comments), "net", "{", "}"]
+    comments = (comment.replace("node", "nod%65").replace("data", "dat%61") for comment in network.comments)
+    lines = [*(f"% {comment}" for comment in comments), "net", "{", "}"]
     for name, states, _, _ in network.nodes:
         lines += [f"node {name}", "{", '  states = ("{}");'.format('" "'.join(states)), "}"]
     for node in network.tables:
         nested = [f"({row})" for row in node.rows]
         for count in (len(network.nodes[parent].states) for parent in reversed(node.parents)):
             nested = ["({})".format("\n    ".join(nested[k : k + count])) for k in range(0, len(nested), count)]
-        lines += [
-            f"potential ({' '.join([node.name, '|', *network.parents(node)])})",
-            "{",
-            f"  data = {nested[0]};",
-            "}",
-        ]
+        family = " ".join([node.name, "|", *network.parents(node)]).replace("node ", "node\n  ")
+        lines += [f"potential ({family})", "{", f"  data = {nested[0]};", "}"]
     return _text(lines)
 
 
@@ -114,7 +113,8 @@ def _prepared(model: Model, format: str, variable_rule: re.Pattern[str], state_r
     graph, names = model.graph, model.names
     if (count := graph.entry_start[-1]) > MAX_IMPLIED_ENTRIES:
         raise TooLarge(f"format: as {format} the model has {count:,} numbers, over {MAX_IMPLIED_ENTRIES:,}. Use json.")
-    labels = renaming.stand_ins(list(map(names.variable, range(graph.variable_count))), variable_rule, "v")
+    alike = str.lower if format == "bif" else str  # pgmpy ignores the case of a BIF's variables
+    labels = renaming.stand_ins(list(map(names.variable, range(graph.variable_count))), variable_rule, "v", alike)
     tables, comments = [], []
     for factor in range(graph.factor_count):
         *parents, child = graph.scope(factor).tolist()

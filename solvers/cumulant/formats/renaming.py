@@ -6,7 +6,7 @@ That is the variable and then its states, percent-encoded. Other programs read t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
@@ -16,17 +16,19 @@ from cumulant.model.names import Names
 _COMMENT = re.compile(rb"renamed:((?: \S+=\S+)+)")
 
 
-def stand_ins(names: Sequence[str], allowed: re.Pattern[str], prefix: str) -> list[str]:
-    """Distinct names, of which those that are allowed are unchanged."""
-    result, taken = list(names), set(names)
+def stand_ins(
+    names: Sequence[str], allowed: re.Pattern[str], prefix: str, alike: Callable[[str], str] = str
+) -> list[str]:
+    """Names that `alike` keeps distinct. One that is allowed, and like no earlier one, is unchanged."""
+    result = list(names)
+    taken = {alike(name): name for name in reversed(names) if allowed.fullmatch(name)}
     for position, name in enumerate(names):
-        if not allowed.fullmatch(name):
-            new = re.sub(r"\W+", "_", name, flags=re.ASCII)
-            new = new if allowed.fullmatch(new) else prefix + new
-            while new in taken:
+        if taken.get(alike(name)) != name:
+            plain = re.sub(r"\W+", "_", name, flags=re.ASCII)
+            new = next(filter(allowed.fullmatch, (plain, prefix + plain, plain.upper())), prefix + plain.upper())
+            while alike(new) in taken:
                 new += f"_{position}"
-            taken.add(new)
-            result[position] = new
+            result[position] = taken[alike(new)] = new
     return result
 
 
