@@ -212,6 +212,18 @@ def test_noisy_factors_are_learned_as_they_are(engine, largest, missing, monkeyp
             assert likelihood(cumulant.from_dict(document)) < best
 
 
+def test_a_factor_graph_keeps_its_noisy_factors_if_it_is_a_network_and_says_so_otherwise():
+    network = noisy_network(np.random.default_rng(0))
+    data = table(network, cumulant.sample(network, count=100).samples)
+    document = to_dict(network) | {"kind": "factor_graph", "scale": "potential"}
+    answer = cumulant.fit(cumulant.from_dict(document), data=data, pseudo_count=1)
+    fitted = to_dict(answer.model)
+    assert (fitted["kind"], fitted["factors"][2]["type"]) == ("factor_graph", "noisy_or")
+    assert answer.theta == pytest.approx(cumulant.fit(network, data=data, pseudo_count=1).theta)
+    answer = cumulant.fit(cumulant.from_dict(document), data=data, l2=1)
+    assert "fitted as full tables" in answer.diagnostics.warnings[0]
+
+
 def test_an_intervention_cuts_a_noisy_factor():
     model = noisy_network(np.random.default_rng(0))
     for do in ({"5": 1, "3": 0}, {"6": 2, "4": 1}):

@@ -1,12 +1,14 @@
 """Maximum likelihood, from rows of data."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cumulant.duality import pseudo_likelihood
-from cumulant.errors import InvalidRequest
-from cumulant.model import slots
+from cumulant.errors import InvalidModel, InvalidRequest
+from cumulant.model import networks, slots
 from cumulant.model.model import Model
 from cumulant.operations.fitting.complete import fit_complete
 from cumulant.operations.fitting.data import read
@@ -21,6 +23,7 @@ from cumulant.solving.driver import Driver
 __all__ = ["FitResult", "fit"]
 
 _LARGEST = 1e100
+_AS_TABLES = "Noisy factors are fitted as full tables here. To keep them, send a bayesian_network, with no l2."
 
 
 @operation
@@ -38,17 +41,24 @@ def fit(
     `data` is a list of {variable: state}, a DataFrame, or {"variables", "rows"} with states' positions. A network adds
     `pseudo_count` to each entry's count. Any other kind takes (l2 / 2) |θ|² off the mean, θ being on the log scale.
     """
-    driver, is_network = Driver(budget, control), model.kind == "bayesian_network"
+    driver, kind = Driver(budget, control), model.kind
     for name, value in (("l2", l2), ("pseudo_count", pseudo_count)):
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= _LARGEST:
             raise InvalidRequest(f"{name}: must be a number from 0 to {_LARGEST:g}.")
+    is_noisy = model.graph.typed is not None and model.graph.typed.is_noisy.any()
+    if is_noisy and model.scale == "potential" and not l2:
+        with suppress(InvalidModel):
+            model = networks.checked(model)
+    is_network = model.kind == "bayesian_network"
     if l2 if is_network else pseudo_count:
         wrong, right = ("l2", "pseudo_count, such as 1") if is_network else ("pseudo_count", "l2")
         raise InvalidRequest(f"{wrong}: is not for the kind {model.kind}, whose fit is smoothed by {right}.")
     rows = Rows(model.names, data)
     driver.warnings += rows.warnings
     if is_network:
-        return fit_network(model, rows, float(pseudo_count), driver).with_errors()
+        result = fit_network(model, rows, float(pseudo_count), driver).with_errors()
+        return replace(result, model=result.model and replace(result.model, kind=kind))
+    driver.warnings += [_AS_TABLES] * bool(is_noisy)
     model = model.expanded("model: a parameter for each entry needs")
     make_room(model, driver)
     graph = model.graph
