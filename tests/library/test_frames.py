@@ -115,3 +115,25 @@ def test_a_table_has_its_labels_and_names_stay_text_in_a_notebook():
     for shown in (MODEL, table, cumulant.infer_batch(MODEL, data=frame()), *results):
         assert "&lt;b&gt;" in shown._repr_html_() and "<b>" not in shown._repr_html_()
     assert np.shares_memory(table.values, MODEL.table_potentials) is False
+
+
+def test_records_and_a_frames_own_labels_are_data():
+    expected = cumulant.fit(MODEL, data=NAMED).log_likelihood.estimate
+    table = {"variables": frame().columns[1:], "rows": [[0, 0, 0], [-1, 1, 1], [1, -1, -1], [0, 2, 1]]}
+    for data in (frame().drop(columns="id").to_dict("records"), table):
+        for answer in (cumulant.fit(MODEL, data=data), through_the_wire("fit", data=data)):
+            assert answer.log_likelihood.estimate == pytest.approx(expected, abs=1e-7)
+
+
+def test_single_precision_and_empty_text_read_alike_in_a_frame_and_in_its_row():
+    model = cumulant.factor_graph(
+        scale="potential",
+        variables=[{"name": "dose", "states": ["0.1", "0.7"]}, {"name": "note", "states": ["a", "b"]}],
+        factors=[{"scope": ["dose", "note"], "values": [[1, 2], [3, 4]]}],
+    )
+    data = pandas.DataFrame({"dose": np.array([0.7, np.nan], np.float32), "note": ["", "a"]})
+    assert np.exp(cumulant.infer_batch(model, data=data).to_arrays()["log_z"]["estimate"]) == pytest.approx([7, 4])
+    for row in (data[:1], data.iloc[0]):
+        assert cumulant.infer(model, evidence=row).log_z.estimate == pytest.approx(np.log(7))
+    with pytest.raises(cumulant.InvalidRequest, match=r"none reads as 1\.0.*never positions"):
+        cumulant.fit(model, data=pandas.DataFrame({"note": [1]}))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ def encoded(body: dict[str, Any]) -> bytes:
     body = _with_labels(body)
     if frames.is_frame(body.get("data")):
         body["data"] = frames.as_table(body["data"])
+    elif is_sequence(body.get("data")):
+        body["data"] = [_with_gaps(row) if isinstance(row, Mapping) else row for row in body["data"]]
     if is_sequence(body.get("cases")):
         body["cases"] = [_with_labels(case) if isinstance(case, Mapping) else case for case in body["cases"]]
     try:
@@ -44,6 +47,11 @@ def _with_labels(question: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(result.get("likelihoods"), Mapping):
         result["likelihoods"] = {name: labelled(factors) for name, factors in result["likelihoods"].items()}
     return result
+
+
+def _with_gaps(row: Mapping[str, Any]) -> dict[str, Any]:
+    """`DataFrame.to_dict` gives NaN for an empty cell."""
+    return {name: None if isinstance(cell, float) and math.isnan(cell) else cell for name, cell in row.items()}
 
 
 def _plain(value: Any) -> Any:

@@ -110,7 +110,12 @@ def state_position(names: Names, variable: int, state: Any, place: str) -> int:
         matches = [position for position, label in enumerate(labels) if _reads_as(label, state)]
         if len(matches) == 1:
             return matches[0]
-    if isinstance(state, bool) or not isinstance(state, int | np.integer):
+        raise InvalidRequest(
+            f"{place}: must be a state's name, and {'several read' if matches else 'none reads'} as "
+            f"{fields.shown(state)}. The states are {_listed(labels)}. "
+            "A boolean, a number with a point and a DataFrame's cell are never positions."
+        )
+    if not isinstance(state, int | np.integer):
         raise InvalidRequest(
             f"{place}: must be a state's name, its position, a list of these or null, not {fields.shown(state)}. "
             f"The states are {_listed(labels)}."

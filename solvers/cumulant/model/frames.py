@@ -51,7 +51,7 @@ def as_evidence(row: Any, path: str = "evidence") -> Any:
         pairs = [(str(k), None if gap else _plain(v)) for (k, v), gap in zip(row.items(), row.isna(), strict=True)]
     else:
         return row
-    return {name: float(cell) if type(cell) is int else cell for name, cell in pairs}
+    return {name: float(cell) if type(cell) is int else None if cell == "" else cell for name, cell in pairs}
 
 
 def _wrapped(frame: Any, path: str) -> Any:
@@ -69,12 +69,13 @@ def _coded(column: Any) -> tuple[list[Any], NDArray]:
 
     if column.implementation.is_pandas_like():  # where one call does it, ten times as fast
         codes, values = _factorized(column.to_native().array)
-        return values.tolist(), codes.astype(np.min_scalar_type(-len(values) - 1))
-    values = column.drop_nulls().unique().to_list()
-    if not values:
-        return [], np.full(len(column), -1, np.int8)
-    codes = column.replace_strict(values, list(range(len(values))), default=-1, return_dtype=narwhals.Int32)
-    return values, codes.fill_null(-1).to_numpy()
+        values, codes = values.tolist(), codes.astype(np.min_scalar_type(-len(values) - 1))
+    elif values := column.drop_nulls().unique().to_list():
+        found = column.replace_strict(values, list(range(len(values))), default=-1, return_dtype=narwhals.Int32)
+        codes = found.fill_null(-1).to_numpy()
+    else:
+        codes = np.full(len(column), -1, np.int8)
+    return list(map(np.float32, values)) if column.dtype == narwhals.Float32 else values, codes
 
 
 def _factorized(cells: Any) -> tuple[NDArray, Any]:
@@ -94,6 +95,7 @@ def _factorized(cells: Any) -> tuple[NDArray, Any]:
 
 def _plain(value: Any) -> Any:
     """As JSON can hold it. An interval or a date stands for its text."""
+    value = float(str(value)) if isinstance(value, np.float32) else value  # 0.1, and not 0.10000000149
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)

@@ -23,7 +23,10 @@ Settings = tuple[tuple[int, int], ...]  # variables and their states, in order
 def settings(model: Model, interventions: Any, path: str = "interventions") -> Settings:
     given, found = by_variable(interventions, path), {}
     if given and model.kind != "bayesian_network":
-        raise InvalidRequest(f"{path}: need a bayesian_network, whose arrows say what causes what, not a {model.kind}.")
+        raise InvalidRequest(
+            f"{path}: need a bayesian_network, whose arrows say what causes what, not a {model.kind}. "
+            "If its factors are conditional tables, send it as that kind."
+        )
     for name, state in given.items():
         variable = model.names.resolve(name, f"{path}.{name}")
         if fields.is_sequence(state):

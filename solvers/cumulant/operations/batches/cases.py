@@ -53,7 +53,8 @@ class ListedCases(Cases):
     def __init__(self, model: Model, cases: Any, shared: Floats | None) -> None:
         if not fields.is_sequence(cases):
             raise InvalidRequest(
-                "cases: must be a list of objects with id, evidence, likelihoods, interventions and beta."
+                "cases: must be a list of objects with id, evidence, likelihoods, interventions and beta. "
+                "A DataFrame goes in data."
             )
         super().__init__(model, len(cases), shared, "cases")
         self._cases, self._slots = cases, _Slots(model)

@@ -36,11 +36,12 @@ class Table:
         self.rows, self.warnings = data["rows"], list[str]()
         self.ids: list[Any] | None = None
         self._lookup: NDArray | None = None
+        titles = data["variables"].tolist() if hasattr(data["variables"], "tolist") else data["variables"]
         if data.get("states") is None:
-            self.variables = names.resolve_all(data["variables"], "data.variables")
+            self.variables = names.resolve_all(titles, "data.variables")
             self._counts = names.counts[self.variables]
         else:
-            self._look_up(names, data["variables"], data["states"])
+            self._look_up(names, titles, data["states"])
 
     def read(self, chosen: range | list[int], faults: dict[int, CumulantError]) -> IntRows:
         """A row that is wrong goes into `faults`, and is returned empty."""
