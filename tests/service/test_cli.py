@@ -200,6 +200,11 @@ def test_a_fit_to_samples_finds_the_model(tmp_path, where):
     assert cumulant.load(tmp_path / "fitted.npz").graph.weights == pytest.approx([0.6, -0.8, 0.4], abs=0.05)
 
 
+@pytest.mark.parametrize("target", ["fitted.pmml", "fitted.dne", "nowhere/fitted.json"])
+def test_a_fit_that_could_not_be_saved_is_not_begun(tmp_path, target):
+    assert not run(f"fit garden.bif garden_cases.csv --save {tmp_path}/{target}", 2).stdout
+
+
 def test_the_other_operations(where):
     assert "exact fits   yes" in run(f"plan garden.fg {where}").stdout
     found = answer(f"conjugate chain.json --means 0,0,0,0.5,0 {where}")

@@ -66,6 +66,16 @@ def compile() -> None:
     compile_all()
 
 
+def check_target(target: Path | None) -> None:
+    """Before a run whose model would otherwise be lost."""
+    from cumulant import formats
+
+    if target and (format := formats.format_of(target)) not in formats.EXPORT_FORMATS:
+        raise InvalidRequest(f"--save: {format} is not written. Use one of {', '.join(formats.EXPORT_FORMATS)}.")
+    if target and not target.parent.is_dir():
+        raise InvalidRequest(f"--save: there is no folder {target.parent}.")
+
+
 def save(model: "Model", target: Path, format: str | None = None) -> None:
     import gzip
 

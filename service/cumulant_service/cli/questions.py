@@ -205,6 +205,7 @@ def project(
     """Find the nearest member of a tractable family."""
     from cumulant.formats.document import to_dict
 
+    files.check_target(save)
     _show_with_model(session, session.ask("project", family=to_dict(ModelFile(family).model)), save)
 
 
@@ -219,6 +220,7 @@ def fit(
 
     An empty cell, or a variable with no column, is unobserved.
     """
+    files.check_target(save)
     cases = sheet.cases(session)
     # With `states`, rows of -1 and 1 cannot be taken for spins.
     states = [session.model.names.states_of(session.model.names.resolve(name, "")) for name in cases.variables]
