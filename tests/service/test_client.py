@@ -10,6 +10,7 @@ import cumulant
 from cumulant import formats
 from cumulant_service.client import Client, NotFound, Overloaded, ServiceError, Unauthorized, Unavailable
 from tests.library.test_formats import MODELS
+from tests.library.test_saved_files import FILES
 
 GARDEN, TRIANGLE, CHAIN, GLASS = (
     cumulant.load(MODELS / name) for name in ("garden.bif", "triangle.json", "chain.json", "spin_glass.json")
@@ -83,6 +84,10 @@ def test_stored_models(remote):
     remote.delete(stored)
     with pytest.raises(NotFound):
         remote.infer(stored)
+
+
+def test_what_was_noticed_in_a_file_reaches_its_answer(remote):
+    assert "pgmpy's order" in remote.infer(FILES / "pgmpy_order.uai").diagnostics.warnings[0]
 
 
 def test_a_large_model_travels_as_npz(server):

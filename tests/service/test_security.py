@@ -3,9 +3,11 @@ import re
 import pytest
 
 from benchmarks.serving import serving
+from cumulant_service.client import Client
 from cumulant_service.http.problems import Problem
 from cumulant_service.http.security import Guard
 from cumulant_service.process.settings import CannotStart, Settings
+from tests.library.test_caches import lattice
 from tests.service.helpers import AS_JOB, chain, ended, problem_of, store
 
 KEYS = {"ann": "first-secret", "ann again": "second-secret", "bare": "third-secret"}
@@ -16,6 +18,15 @@ def server():
     keys = "ann:first-secret, ann:second-secret,third-secret"
     with serving(api_keys=keys, root_path="tools/cumulant/", allowed_hosts="lab.example", precompile=False) as running:
         yield running
+
+
+def test_a_starved_question_does_not_spoil_another_owners(server):
+    model = lattice(17)
+    fields = {"evidence": {str(v): "1" for v in range(17 * 17) if v % 17 % 3 == 2}, "outputs": ["log_evidence"]}
+    with Client(server.url, KEYS["ann"]) as ann, Client(server.url, KEYS["bare"]) as bob:
+        starved = ann.infer(model, budget={"memory_mb": 0.3, "seconds": 30, "gap": 1000}, **fields)
+        assert not starved.log_evidence.exact and starved.diagnostics.stop != "exact"
+        assert all(owner.infer(model, budget={"seconds": 30}, **fields).log_evidence.exact for owner in (bob, ann))
 
 
 def test_only_the_probes_and_pages_need_no_key(client):

@@ -97,6 +97,11 @@ class Client:
         self, operation: str, model: ModelLike, *, progress: bool = False, control: Control | None = None, **fields: Any
     ) -> dict[str, Any]:
         """An operation's answer in its HTTP shape. With `progress` or `control` it runs as a job."""
+        if isinstance(model, os.PathLike):  # nobody else sees what was noticed in the file
+            stored = self.upload(model)
+            answer = self.answer(operation, stored, progress=progress, control=control, **fields)
+            answer["diagnostics"]["warnings"][:0] = stored.warnings
+            return answer
         if progress or control:
             job = self.submit(operation, model, **fields)
         else:
