@@ -120,7 +120,7 @@ def _forms(graph: Graph) -> Iterator[_Terms]:
     """As written, and then with what the edges say of single variables moved to those, as in 0/1 spins."""
     count, sizes = int(graph.states[0]), np.diff(graph.table_start)
     unary, once = graph.unary.reshape(-1, count), np.ones(graph.variable_count)
-    uses = np.bincount(graph.table_of, np.abs(graph.weights), len(sizes))
+    uses: NDArray = np.bincount(graph.table_of, np.abs(graph.weights), len(sizes))
     groups = [(1, unary, once)]
     for size in np.unique(sizes[uses > 0]).tolist():
         chosen = np.flatnonzero((sizes == size) & (uses > 0))

@@ -100,7 +100,7 @@ def _line(graph: Graph, layer: Longs, along: NDArray) -> _Line:
     ends, reach = ragged.reduce_rows(np.maximum, of_slot, graph.scope_start), np.arange(2 * count)
     np.maximum.at(reach, of_slot, ends[owner])
     own = np.log2(graph.states[order % count])
-    bits = np.cumsum(own - np.bincount(reach + 1, own, 2 * count + 1)[:-1])
+    bits: NDArray = np.cumsum(own - np.bincount(reach + 1, own, 2 * count + 1)[:-1])
     return _Line(strip[order], order % count, order < count, of_slot, ends, reach, bits)
 
 

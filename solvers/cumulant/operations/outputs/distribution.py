@@ -118,6 +118,6 @@ class Distribution:
     def _lifted_samples(self) -> Samples:
         draw = self._sampler.solution.believed.samples
         assert draw is not None
-        samples = draw()
-        kept = samples.weights > 0
-        return Samples(self._sampler.conditioned.lift_rows(samples.rows[kept]), *(each[kept] for each in samples[1:]))
+        rows, weights, replica = draw()
+        kept = weights > 0
+        return Samples(self._sampler.conditioned.lift_rows(rows[kept]), weights[kept], replica[kept])

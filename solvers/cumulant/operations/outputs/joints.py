@@ -71,7 +71,8 @@ def _reader(graph: Graph, scope: Ints, beliefs: Beliefs) -> Callable[[Beliefs], 
     def read(given: Beliefs) -> Table:
         assert given.factors is not None
         table = given.factors[entries].reshape(graph.states[own])
-        return np.einsum(table, range(len(own)), [own.index(variable) for variable in scope]).copy()
+        in_front = np.moveaxis(table, [own.index(variable) for variable in scope], range(len(scope)))
+        return in_front.sum(axis=tuple(range(len(scope), len(own)))).copy()
 
     return read
 
@@ -81,7 +82,7 @@ def _by_counting(distribution: Distribution, scope: Ints) -> Found:
     graph, beliefs = distribution.graph, distribution.solved.beliefs.variables
     shape, margins = graph.states[scope].tolist(), [beliefs[slice(*graph.state_start[v : v + 2])] for v in scope]
 
-    def count(rows: IntRows, weights: Floats) -> Table:
+    def count(rows: IntRows, weights: Floats) -> NDArray:
         return np.bincount(np.ravel_multi_index(tuple(rows[:, scope].T), shape), weights, math.prod(shape))
 
     counted = distribution.from_samples(count)
