@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -12,6 +13,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 import psutil
@@ -129,12 +131,12 @@ def test_a_request_whose_solver_dies_before_beginning_it_goes_to_another(server,
         assert_brackets(asking.result().raise_for_status().json()["log_z"], chain_log_z(length))
 
 
-def test_no_signal_from_a_terminal_reaches_a_solver(server, client):
-    assert client.post("/v1/infer", json={"model": chain()}).is_success
-    job_id = bounded(client, submit(client, endless()))["id"]
-    signal_solvers(server, signal.SIGINT)
-    job = client.post(f"/v1/jobs/{job_id}/cancel").json()
-    assert (job["status"], job["attempts"], len(job["result"]["beliefs"])) == ("cancelled", 1, 600)
+def test_a_solver_blocks_ctrl_c_so_that_no_librarys_handler_can_see_it(server):
+    def blocks(solver):
+        mask = re.search(r"SigBlk:\s*(\w+)", Path(f"/proc/{solver.pid}/status").read_text())[1]
+        return int(mask, 16) >> (signal.SIGINT - 1) & 1
+
+    wait_for(lambda: sum(map(blocks, server.solvers())) == 3, what="every solver to block it")
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="It limits the size of another process's files.")
