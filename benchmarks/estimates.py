@@ -27,7 +27,7 @@ from cumulant import formats
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import log_likelihoods
 from cumulant.model.model import Model
-from cumulant.solving.budget import usable_cores
+from cumulant.solving.budget import Control
 from cumulant_service.client import Client
 
 
@@ -80,7 +80,7 @@ def score(client: Client, model: Model, truth: dict, seed: int, seconds: float, 
     plain = math.nan
     if options.plain:
         graph = condition(model.graph, log_likelihoods(model, evidence, None)).graph
-        plain = abs(plain_annealing.log_z(graph, seconds, usable_cores(), seed) - truth["log_z"])
+        plain = abs(plain_annealing.log_z(graph, seconds, Control().threads, seed) - truth["log_z"])
     return Score(
         math.inf if log_z.estimate is None else abs(log_z.estimate - truth["log_z"]), log_z.error,
         2 * truth.get("log_z_error", 0) + 1e-5, belief_off, None if None in stated else max(stated),

@@ -115,7 +115,7 @@ class Contest:
             cost = price * (2 / _ERROR_SCALE) ** 2 * (1 + self._wants_beliefs) + 1e-12
             is_fallback = self._wants_beliefs and arm is self.arms[0]
             return min(cost, _OUT_OF_REACH * self.horizon) if is_fallback else cost
-        blindness = min(arm.work * arm.path.unseen / _ERROR_SCALE, _OUT_OF_REACH * self.horizon / 2)
+        blindness = min(arm.work * arm.path.unseen(summary.families) / _ERROR_SCALE, _OUT_OF_REACH * self.horizon / 2)
         cost = (
             summary.price * (2 / _ERROR_SCALE) ** 2
             + blindness
@@ -176,7 +176,7 @@ def _verdict(arm: Arm, own: Summary, heard: list[tuple[Arm, Summary]], lower: fl
         ):
             missed = max(missed, (its.log_z - own.log_z) * (arm.is_narrow or arm is heard[0][0]))
     missed = missed if missed <= _MOST_MISSED else math.inf
-    extra = missed + (unseen if (unseen := arm.path.unseen) <= _MOST_MISSED else math.inf)
+    extra = missed + (unseen if (unseen := arm.path.unseen(own.families)) <= _MOST_MISSED else math.inf)
     return Verdict(arm, own, own.error + extra, own.belief_error + extra, missed)
 
 

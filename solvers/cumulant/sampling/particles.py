@@ -62,9 +62,8 @@ class Path(Protocol):
     def least_work(self) -> float:
         """Of a run, in nominal seconds."""
 
-    @property
-    def unseen(self) -> float:
-        """The share of the weight that all its runs may have missed, as far as the path itself can tell."""
+    def unseen(self, families: float) -> float:
+        """The share of the weight that runs with this many families may have missed, as far as the path can tell."""
 
     def run(self, work: float, random: np.random.Generator, pen: Pen) -> Pausing[Population]: ...
 

@@ -22,6 +22,7 @@ from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
 
 _FEWEST_STAGES = 4
+_TAIL = 0.1  # the share of the weight in a tail that has only just been reached
 _STAGES_A_RESAMPLING = 3  # more catch the weights before they are very uneven, and cost calls
 
 
@@ -102,14 +103,14 @@ class Sequential:
         self._sampled, self._drawn = self._sampled + WIDTH * len(counts), self._drawn + sum(counts)
         self._factors, self._measured = self._factors + sum(factors), []
 
-    @property
-    def unseen(self) -> float:
+    def unseen(self, families: float) -> float:
         """Where a step keeps the share m of the weight, one particle that lost none would count 1 / m times.
 
         In a cold model m can be tiny for all the particles alike, so that their weights look even.
+        And where it takes ρ particles to make a family, it takes about ρ families to show the weights' tail.
         """
         kept = np.clip(self._factors / max(self._sampled, 1), 1e-30, 1)
-        return float((1 / kept - 1).sum()) / max(self._drawn, 1)
+        return float((1 / kept - 1).sum()) / max(self._drawn, 1) + _TAIL * self._drawn / families**2
 
     def surprise(self, x: SingleBlocks) -> Pausing[Floats]:
         logs = np.zeros(len(x) * WIDTH)

@@ -33,7 +33,7 @@ class Tempering:
         self._schedules = [Schedule(*pair) for pair in pairs]
         self._shares = np.ones(1) if mixture is None else mixture.shares  # of Z. A mode with none has no runs.
         self._measured: list[FloatRows] = []  # each mode's log Z, and its weights' variance
-        self._runs, self.unseen = 0, 0.0
+        self._runs, self._unresolved = 0, 0.0
 
     @property
     def least_work(self) -> float:
@@ -85,9 +85,15 @@ class Tempering:
             log_zs -= np.logaddexp.reduce(log_zs)
             # A run's log Z is usually short by half its weights' variance.
             is_kept = (log_zs + variances > -_NEGLIGIBLE) | (self._runs < 3) | (log_zs == -math.inf)
-            self.unseen = float(np.exp(np.minimum(log_zs + variances / 2, 0)) @ (is_kept & (variances > _RESOLVED)))
+            self._unresolved = float(
+                np.exp(np.minimum(log_zs + variances / 2, 0)) @ (is_kept & (variances > _RESOLVED))
+            )
             self._shares = self._shares.copy()
             self._shares[modes] = is_kept * (self._shares[modes] + np.exp(log_zs) + 1e-9) / 2
+
+    def unseen(self, families: float) -> float:
+        """What the modes may weigh whose runs are still too short."""
+        return self._unresolved
 
     def surprise(self, x: SingleBlocks) -> Pausing[Floats]:
         scores = yield from self._moves.scores(x)
