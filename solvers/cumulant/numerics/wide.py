@@ -24,7 +24,9 @@ _EXP2_SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in r
 _ROOT_HALF_BITS, _ONE_BITS = 0x3F3504F3, 0x3F800000
 # log(1 + f) / f for √½ < 1 + f < √2, through the Chebyshev points
 _LOG_FIT = np.polynomial.Chebyshev.interpolate(lambda f: np.log1p(f) / f, 7, [0.5**0.5 - 1, 2**0.5 - 1])
-_LOG_SERIES = tuple(_LOG_FIT.convert(kind=np.polynomial.Polynomial).coef.round(9).tolist())
+_LOG_SERIES: tuple[float, ...] = tuple(
+    np.real(_LOG_FIT.convert(kind=np.polynomial.Polynomial).coef).astype(float).round(9).tolist()
+)
 _LANE_KEYS = tuple(pow(48271, lane + 3, 2**31 - 1) for lane in range(WIDTH))
 
 

@@ -94,7 +94,7 @@ def _without_unary_factors(graph: Graph) -> Graph:
 class Scratch(NamedTuple):
     table: Floats
     strides: Ints
-    index: Ints
+    places: Ints
 
 
 @kernel

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulant.model import slots
 from cumulant.numerics.kernels import Floats, SingleBlocks
@@ -52,7 +53,7 @@ class Measurer:
         count, first = len(x) * WIDTH, x[0].copy()
         sweeps, rounds, rows = self._plan(count, work)
         is_counted = self._has_factors or not sweeps
-        tally, kept = np.zeros(self._slot_start[-1]), []
+        tally, kept = np.zeros(self._slot_start[-1]), list[NDArray]()
         scores, sums, relabelled = (yield from moves.scores(x)), np.zeros(3), 0
         centre, spent = float(scores.mean()), count * (moves.score_seconds + sweeps * rounds * moves.seconds)
         for index in range(rounds):
@@ -66,10 +67,10 @@ class Measurer:
                 seen = scores + np.cumsum(changes, axis=0)
                 scores = seen[-1]
             seen = (seen - centre).ravel()
-            sums += len(seen), seen.sum(), seen @ seen
+            sums += np.array([len(seen), seen.sum(), seen @ seen])
             if is_counted:
                 yield from self._count(x, tally)
-            if (due := min(-(-rows * (index + 1) // rounds) - sum(map(len, kept)), count)) > 0:
+            if (due := min(-(-rows * (index + 1) // rounds) - sum(len(own) for own in kept), count)) > 0:
                 evenly = ((np.arange(due) + random.random()) * (count / due)).astype(np.int64) % count
                 kept.append(x[evenly // WIDTH, :, evenly % WIDTH].astype(self._kind))
         self._seen.append((sweeps > 0 and np.array_equal(first, x[0]), relabelled > 0))
@@ -104,7 +105,7 @@ class Measurer:
     def learn(self, need: float) -> None:
         """Which moves are worth making. `need` is how much worse the beliefs' error is than that of log Z."""
         self._need = min(max(need, _LEAST_NEED), 1.0)
-        is_frozen, relabels = np.reshape(self._seen, (-1, 2)).any(axis=0)
+        is_frozen, relabels = (any(seen[k] for seen in self._seen) for k in range(2))
         # A graph with one likely state also stands still, but there the conditionals are what shows the others.
         self._is_frozen |= bool(is_frozen and self._moves.graph.has_zeros)
         self._relabels |= bool(relabels)

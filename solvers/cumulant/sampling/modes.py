@@ -116,5 +116,5 @@ def _mixture(graph: Graph, sizes: NDArray, sums: NDArray) -> Mixture:
     )
 
 
-def _joint_logs(mixture: Mixture, taken: SingleRows) -> FloatRows:
+def _joint_logs(mixture: Mixture, taken: SingleRows) -> NDArray:
     return taken @ np.log(mixture.marginals, dtype=np.float32).T + np.log(mixture.shares)

@@ -65,7 +65,7 @@ def merged(replicas: Sequence[Replica]) -> Replica:
     return replace(
         chosen, log_z=log_z, work=work, effort=effort, moments=(mean, spread),
         spread=Spread(*(shares**2 @ [each.spread for each in replicas])),
-        slots=sum(share * each.slots for share, each in living),  # type: ignore[arg-type, operator, misc]
+        slots=sum(share * each.slots for share, each in living),  # type: ignore[arg-type]
     )  # fmt: skip
 
 

@@ -50,7 +50,7 @@ class Conditionals(NamedTuple):
 class Room(NamedTuple):
     """For one step: a row for each term, and two for each state."""
 
-    index: Ints
+    entries: Ints
     scores: Singles
     chances: Singles
 
@@ -66,7 +66,7 @@ def _entries(terms: Terms, term: int, x: Singles, origin: int) -> Any:
 @inner
 def _add_terms(terms: Terms, first: int, last: int, count: int, x: Singles, origin: int, room: Room) -> None:
     """Set the first `count` scores to the sums of these terms."""
-    index, tables, weights, offset = room.index, terms.tables, terms.weights, terms.offset
+    index, tables, weights, offset = room.entries, terms.tables, terms.weights, terms.offset
     for t in range(first, last):
         store(index, t - first, _entries(terms, t, x, origin))
     if count <= 2:
@@ -182,8 +182,8 @@ def evaluate(terms: Terms, size: int, x: Singles, totals: Out[Floats], room: Roo
         for first in range(0, count, _TERMS_A_SUM):
             sums = no_rows()
             for t in range(first, min(first + _TERMS_A_SUM, count)):
-                store(room.index, 0, _entries(terms, t, x, block * size))
-                sums = add_twos(sums, terms.weights[u(t)], terms.tables, terms.offset[u(t)], room.index, 0)
+                store(room.entries, 0, _entries(terms, t, x, block * size))
+                sums = add_twos(sums, terms.weights[u(t)], terms.tables, terms.offset[u(t)], room.entries, 0)
             store_twos(room.scores, 0, sums)
             add_lanes(totals, block * WIDTH, load(room.scores, 0), room.chances)
 

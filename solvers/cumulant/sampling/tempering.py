@@ -70,7 +70,7 @@ class Tempering:
         shares = np.concatenate([mass * part[0] for mass, part in zip(masses, parts, strict=True)])
         survivors = particles.survivors(shares, spread.concentration, random)
         population = Population(
-            pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, *spent, spread.concentration == 1
+            pen.blocks(len(survivors) // WIDTH, 1), log_z, spread, spent[0], spent[1], spread.concentration == 1
         )
         yield from particles.copy(x, np.arange(x.shape[1], dtype=np.int32), survivors, population.x)
         return population

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged, wide
@@ -71,7 +72,7 @@ def by_last_variable(graph: Graph, order: Ints) -> Pausing[Conditionals]:
 def rotations(graph: Graph) -> Pausing[Graph]:
     """Each factor once for each of its variables, with that one last. Shared tables stay shared."""
     none, known = np.empty(0, np.int32), 0
-    parts = [(none, none, none, np.empty(0), none, np.empty(0, np.float32))]
+    parts: list[tuple[NDArray, ...]] = [(none, none, none, np.empty(0), none, np.empty(0, np.float32))]
     for shape, factors, scopes in graph.shape_groups():
         used, table_of = np.unique(graph.table_of[factors], return_inverse=True)
         tables = singles(graph.tables[ragged.positions(graph.table_start, used)]).reshape(-1, *shape)
@@ -82,10 +83,16 @@ def rotations(graph: Graph) -> Pausing[Graph]:
             parts.append((arities, scopes[:, axes].ravel(), known + table_of, graph.weights[factors], sizes, turned))
             known += len(used)
             yield
-    arity, scopes, table_of, weights, sizes, tables = map(np.concatenate, zip(*parts, strict=True))
-    table_of = table_of.astype(np.int32)
+    arity, scopes, kinds, weights, sizes, entries = map(np.concatenate, zip(*parts, strict=True))
     return Graph(
-        graph.states, graph.unary, ragged.starts(arity), scopes, table_of, weights, ragged.starts(sizes), tables
+        graph.states,
+        graph.unary,
+        ragged.starts(arity),
+        scopes,
+        kinds.astype(np.int32),
+        weights,
+        ragged.starts(sizes),
+        entries,
     )
 
 
