@@ -15,13 +15,14 @@ from cumulant.methods.diagnosis import solver as diagnosis
 from cumulant.methods.diagnosis.network import Network
 from cumulant.methods.permanent import solver as permanent
 from cumulant.model.conditioning import Lowered, condition
-from cumulant.numerics.kernels import Floats
+from cumulant.numerics.kernels import Floats, clock
 from cumulant.propagation import rules
 from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Solver, Step, Steps, Task, lifted, within
 from cumulant.structure.recognition import Recognised
 
 _QUICK = 0.2  # seconds of a sum, under which no quicker way is looked for
+_OPENING = 0.1  # seconds that `auto` gets first, so that its first bracket does not wait
 _PLANNING_SHARE = 0.05  # for seeing whether elimination fits where a trellis does not
 _PROPAGATION_SHARE = 0.05
 _BEAM_SHARE = 0.3
@@ -54,9 +55,16 @@ def solve(lowered: Lowered, method: str, general: Solver, task: Task) -> Steps:
         yield from general(task)
 
 
-def before(general: Steps, task: Task, recognised: Recognised, evidence: Floats | None) -> Steps:
+def before(general: Steps, method: str, task: Task, recognised: Recognised, evidence: Floats | None) -> Steps:
     """The steps of a question about tables, unless their types give a quicker sum. Both are about the model's graph."""
     with closing(general):
+        due = clock() + _OPENING
+        for step in general if method == "auto" else ():
+            yield step
+            if step.exact and step.converged:
+                return
+            if clock() > due:
+                break
         prepared = yield from prepare(task, _PLANNING_SHARE)
         if (rival := prepared.needs.seconds if prepared.fits else math.inf) > _QUICK:
             with suppress(BudgetTooSmall):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cumulant.errors import BudgetTooSmall
 from cumulant.model.graph import Graph, distinct_tables
@@ -13,6 +13,11 @@ from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Bools, Floats, Ints, Longs
 
 _BYTES_PER_ENTRY = 24  # of a table while it is made and sliced
+
+
+def hard(is_possible: ArrayLike) -> Floats:
+    """A log-table that only rules entries out."""
+    return np.where(is_possible, 0.0, -np.inf)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from cumulant.errors import ZeroProbability
 from cumulant.limits import MAX_EXPANDED_ENTRIES
-from cumulant.model.assembly import Assembly, Visible
+from cumulant.model import tries
+from cumulant.model.assembly import Assembly, Visible, hard
 from cumulant.model.frontier import open_counts, reading_order
 from cumulant.model.graph import Graph, table_sizes
 from cumulant.model.typed import ALL_DIFFERENT, CLAUSE, COUNT, NOISY_OR, PARITY, SPARSE, TypedFactors
@@ -90,10 +91,6 @@ def _ranks(chained: TypedFactors, visible: Visible) -> tuple[Longs, int]:
     return np.append(rank, -1)[visible.number], int(open_counts(scope_start, scopes, rank).max(initial=0))
 
 
-def _logs(is_possible: ArrayLike) -> Floats:
-    return np.where(is_possible, 0.0, -np.inf)
-
-
 class _Counters(NamedTuple):
     """Chain c counts its variables that are in their marked states: up to `sizes[c] - 1`, or modulo `sizes[c]`."""
 
@@ -115,9 +112,9 @@ def _count(parts: Assembly, counters: _Counters, rank: Longs, typed: TypedFactor
     tables = []
     for size, states, state in keys[examples].tolist():
         after = np.arange(size) + (np.arange(states) == state)[:, None]
-        tables.append(_logs((after % size if is_cyclic else after.clip(0, size - 1))[..., None] == np.arange(size)))
+        tables.append(hard((after % size if is_cyclic else after.clip(0, size - 1))[..., None] == np.arange(size)))
     first, last = parts.add_chains(counters.owners, counters.sizes, chains, variables, tables, table_of)
-    parts.add_unary(counters.owners, first, _logs(ragged.spans(np.zeros_like(first), counters.sizes) == 0))
+    parts.add_unary(counters.owners, first, hard(ragged.spans(np.zeros_like(first), counters.sizes) == 0))
     return last
 
 
@@ -127,7 +124,7 @@ def _one_each(typed: TypedFactors, marked: NDArray, sizes: NDArray) -> _Counters
 
 def _parity(parts: Assembly, typed: TypedFactors, rank: Longs) -> None:
     totals = _count(parts, _one_each(typed, np.ones_like(typed.scopes), np.full(len(typed), 2)), rank, typed, True)
-    parts.add_unary(typed.positions, totals, _logs(typed.numbers[:, None] == [0, 1]))
+    parts.add_unary(typed.positions, totals, hard(typed.numbers[:, None] == [0, 1]))
 
 
 def _clause(parts: Assembly, typed: TypedFactors, rank: Longs) -> None:
@@ -163,7 +160,7 @@ def _clause_blocks(parts: Assembly, typed: TypedFactors, rank: Longs) -> None:
         own = signs[order[start[link] : start[link + 1]]]
         is_true = np.ones([2] * int((own < 2).sum()), np.bool_)
         is_true[tuple(1 - own[own < 2])] = False
-        tables.append(_logs(is_true[..., None] == [False, True] if own[-1] == 2 else is_true))
+        tables.append(hard(is_true[..., None] == [False, True] if own[-1] == 2 else is_true))
     parts.add_ragged(np.repeat(typed.positions, links), np.diff(start), members[order], tables, table_of)
 
 
@@ -238,7 +235,7 @@ def _noisy(parts: Assembly, every: TypedFactors, rank: Longs) -> None:
         sizes, owners = np.full(len(typed), width), typed.positions
         first, last = parts.add_chains(owners, sizes, chains[order], parents[order], [moves], None, is_random=True)
         parts.add_unary(owners, first, start)
-        same = _logs(visible.living(typed.last)[1][:, None] == np.arange(width))
+        same = hard(visible.living(typed.last)[1][:, None] == np.arange(width))
         parts.add(owners, np.stack([visible.number[typed.last], last], axis=1), [same])
 
 
@@ -253,43 +250,4 @@ def draws(typed: TypedFactors, width: int) -> tuple[NDArray, Longs, Longs]:
     return rows.reshape(-1, width), first_row[:-1], first_row[typed.scope_start[:-1]] - 1
 
 
-def _sparse(parts: Assembly, typed: TypedFactors, rank: Longs) -> None:
-    """By the trie of the entries: a chain through its levels, or one variable that says where x leaves it."""
-    visible = parts.visible
-    for k in range(len(typed)):
-        (default, values, entries), order = typed.sparse(k), np.argsort(rank[typed.scope(k)], kind="stable")
-        scope, owner = typed.scope(k)[order], typed.positions[k : k + 1]
-        entries = visible.position(scope, entries[:, order])
-        values, entries = values[(entries >= 0).all(axis=1)], entries[(entries >= 0).all(axis=1)]
-        states, nodes = visible.counts[scope].tolist(), [np.zeros(len(values), np.int64)]
-        for column, size in zip(entries.T, states, strict=True):
-            nodes.append(np.unique(nodes[-1] * size + column, return_inverse=True)[1])
-        widths = [int(level.max(initial=0)) + 1 for level in nodes]
-        is_chain = len(values) < len(scope) and (default > -np.inf or not len(values))
-        ways = len(values) + sum(widths[:-1]) * (default > -np.inf)
-        parts.require(sum(states) * float((len(values) + 2) ** 2 if is_chain else ways), typed.only(np.array([k])))
-        if is_chain:  # a level's last state is "left the trie"
-            hidden, tables = parts.add_variables(np.array(widths) + 1), []
-            for i, size in enumerate(states):
-                after = np.full((size, widths[i] + 1), widths[i + 1])
-                after[entries[:, i], nodes[i]] = nodes[i + 1]
-                tables.append(_logs(after[..., None] == np.arange(widths[i + 1] + 1)))
-            ends = np.full(widths[-1] + 1, default)
-            ends[nodes[-1]] = values
-            parts.add(owner.repeat(len(scope)), np.stack([visible.number[scope], hidden[:-1], hidden[1:]], 1), tables)
-            parts.add_unary(owner.repeat(2), hidden[[0, -1]], np.append([0.0, -np.inf], ends))
-            continue
-        exits = [np.unique(level, return_index=True)[1] for level in nodes[:-1]] * bool(default > -np.inf)
-        example = np.concatenate([np.arange(len(values)), *exits])
-        depth = np.repeat([len(scope), *range(len(exits))], [len(values), *map(len, exits)])
-        hidden, tables = parts.add_variables(np.array([ways])), []
-        for i, size in enumerate(states):
-            is_child = np.zeros((size, widths[i]), np.bool_)
-            is_child[entries[:, i], nodes[i]] = True
-            follows, leaves = np.arange(size)[:, None] == entries[example, i], ~is_child[:, nodes[i][example]]
-            tables.append(_logs(np.where(depth > i, follows, (depth < i) | leaves)))
-        parts.add(owner.repeat(len(scope)), np.stack([visible.number[scope], hidden.repeat(len(scope))], 1), tables)
-        parts.add_unary(owner, hidden, np.append(values, np.full(ways - len(values), default)))
-
-
-_FORMS = {PARITY: _parity, CLAUSE: _clause, COUNT: _cardinality, ALL_DIFFERENT: _all_different, SPARSE: _sparse}
+_FORMS = {PARITY: _parity, CLAUSE: _clause, COUNT: _cardinality, ALL_DIFFERENT: _all_different, SPARSE: tries.lower}

@@ -109,7 +109,14 @@ class TypedFactors:
 
     @cached_property
     def arrays(self) -> TypedArrays:
-        arrays = self.states, self.types, self.scope_start, self.scopes, self.number_start, self.numbers
+        arrays: tuple[NDArray, ...] = (
+            self.states,
+            self.types,
+            self.scope_start,
+            self.scopes,
+            self.number_start,
+            self.numbers,
+        )
         return TypedArrays._make([*map(frozen, arrays), self.power])
 
     def with_noisy_ors(self) -> "TypedFactors":

@@ -132,6 +132,7 @@ def _entries(matrix: Any, path: str, width: int, per: str) -> tuple[int, NDArray
     matrix = matrix.tocsr(copy=True) if hasattr(matrix, "tocsr") else fields.numbers(_dense(matrix), path)
     if matrix.ndim != 2 or matrix.shape[1] != width:
         raise InvalidModel(f"{path}: must be a matrix with a column for each {per}, {width} in all.")
+    rows: NDArray
     if isinstance(matrix, np.ndarray):
         rows, columns = np.nonzero(matrix)
         values = matrix[rows, columns]

@@ -81,12 +81,12 @@ class TypedGraph(Graph):
         scopes = np.concatenate([self.plain.scopes, self.typed.scopes])
         return ragged.take_rows(scopes, start, ragged.as_slice(self._places))
 
-    scopes = property(lambda self: self._scopes[0])  # type: ignore[assignment]
-    scope_start = property(lambda self: self._scopes[1])  # type: ignore[assignment]
-    table_of = property(lambda self: self.expanded().table_of)  # type: ignore[assignment]
-    weights = property(lambda self: self.expanded().weights)  # type: ignore[assignment]
-    table_start = property(lambda self: self.expanded().table_start)  # type: ignore[assignment]
-    tables = property(lambda self: self.expanded().tables)  # type: ignore[assignment]
+    scopes = property(lambda self: self._scopes[0])
+    scope_start = property(lambda self: self._scopes[1])
+    table_of = property(lambda self: self.expanded().table_of)
+    weights = property(lambda self: self.expanded().weights)
+    table_start = property(lambda self: self.expanded().table_start)
+    tables = property(lambda self: self.expanded().tables)
 
     @cached_property
     def typed_sizes(self) -> Floats:

@@ -54,7 +54,8 @@ class RuleEngine(TableEngine):
         )
         work, nodes = count_kernels.room_for(slots)
         work = max(work + 4 * slots, 4 * data) + cells
-        self._scratch = Scratch(*np.empty((3, cells)), np.empty(work), np.empty(nodes, np.int64))
+        logs, cavities, out = np.empty((3, cells))
+        self._scratch = Scratch(logs, cavities, out, np.empty(work), np.empty(nodes, np.int64))
         self._work = np.empty((or_kernels.ROWS, longest))
         self._parts = [(True, part) for part in _parts(ors.start)] + [
             (False, part) for part in _parts(rules.data_start)

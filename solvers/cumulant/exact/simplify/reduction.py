@@ -113,7 +113,7 @@ class _Rewritten:
             known, kept = np.concatenate([known, tables]), self.kept
         factors, every = self.space.factors, np.zeros(len(self.space.pool))
         every[ragged.spans(factors[kept, TABLE], factors[kept, SIZE])] = known
-        scratch = {"strides": np.zeros_like(self.space.strides), "index": np.empty(factors[:, SIZE].max(), np.int32)}
+        scratch = {"strides": np.zeros_like(self.space.strides), "places": np.empty(factors[:, SIZE].max(), np.int32)}
         rewriting.undo(self.space._replace(**scratch), every)
         return Beliefs(every[: len(self.source.unary)].copy())
 
@@ -166,5 +166,7 @@ def _rewrite(source: Graph, lifting: bool) -> Pausing[_Rewritten]:
         constant=math.fsum([graph.constant, constant, constant_error]),
     )
     nothing, tape = np.empty((0, 0), np.int64), w.tape[: w.used[workspace.TAPE]]
-    held = w._replace(factors=factors, pool=pool, tape=tape, index=w.index[:0].copy(), variables=nothing, links=nothing)
+    held = w._replace(
+        factors=factors, pool=pool, tape=tape, places=w.places[:0].copy(), variables=nothing, links=nothing
+    )
     return _Rewritten(source, reduced, kept, held, slack, rounded, int(w.used[workspace.SUMS]))

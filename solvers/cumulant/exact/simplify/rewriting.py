@@ -139,7 +139,7 @@ def _absorb(w: Workspace, factor: int) -> None:
     if host >= 0:
         origin = match(w, host, factor)
         for i in range(w.factors[host, SIZE]):
-            w.pool[w.factors[host, TABLE] + i] += w.pool[origin + w.index[i]]
+            w.pool[w.factors[host, TABLE] + i] += w.pool[origin + w.places[i]]
         level(w, host)
         record(w, factor, host)
         w.used[WORK], w.used[SUMS] = w.used[WORK] + 4 * w.factors[host, SIZE], w.used[SUMS] + 1
@@ -192,7 +192,7 @@ def _neighbours(w: Workspace, v: int, bucket: Longs) -> tuple[int, int]:
     for factor in bucket:
         for slot in range(*scope(w, factor)):
             other = w.scopes[slot]
-            if other != v and not w.strides[other] and size <= len(w.index):
+            if other != v and not w.strides[other] and size <= len(w.places):
                 w.scopes[first + arity], w.strides[other] = other, 1
                 arity, size = arity + 1, size * w.states[other]
     for slot in range(first, first + arity):
@@ -207,7 +207,7 @@ def _sum_out(w: Workspace, bucket: Longs, whole: int, rest: int, substituting: b
     for k in range(len(bucket)):
         origin = match(w, whole, bucket[k])
         for i in range(w.factors[whole, SIZE]):
-            term = pool[origin + w.index[i]]
+            term = pool[origin + w.places[i]]
             term = 0.0 if substituting and k == 1 and term > -np.inf else term
             value = pool[table + i] = pool[table + i] + term if k else term
             largest = max(largest, abs(value) if value > -np.inf else 0.0)
@@ -234,7 +234,7 @@ def _eliminate(w: Workspace, rules: Rules, v: int, bucket: Longs, substituting: 
         given, widest = given + w.factors[factor, SIZE], max(widest, w.factors[factor, ARITY])
     sure = substituting or arity < widest or (arity == 2 and size <= given)
     limit = max(4 * given, 16 * _TRIAL_ENTRIES) if sure else _TRIAL_ENTRIES if rules.trying else 0
-    if size * length > min(limit, len(w.index)) or w.used[POOL] + size * (length + 1) > len(w.pool):
+    if size * length > min(limit, len(w.places)) or w.used[POOL] + size * (length + 1) > len(w.pool):
         return
     w.scopes[first + arity], pinned = v, w.factors[bucket[0], PINNED] if substituting else i64(rules.lifting)
     for k in range(arity):
@@ -295,4 +295,4 @@ def undo(w: Workspace, beliefs: Out[Floats]) -> None:
         else:
             match(w, source, target)
             for i in range(w.factors[source, SIZE]):
-                beliefs[begin + w.index[i]] += beliefs[origin + i]
+                beliefs[begin + w.places[i]] += beliefs[origin + i]

@@ -20,7 +20,7 @@ class Workspace(NamedTuple):
     scopes: Ints
     pool: Floats  # the log-tables
     strides: Ints  # scratch, 0 between uses
-    index: Ints  # scratch
+    places: Ints  # scratch
     variables: LongRows
     links: LongRows  # for each slot of `scopes`: a linked list of each variable's factors
     tape: LongRows  # (target, source): the first factor's belief follows from the second's
@@ -40,8 +40,8 @@ def entries(w: Workspace, factor: int) -> Span:
 
 @inlined
 def match(w: Workspace, whole: int, part: int) -> int:
-    """Entry i of the factor `whole` agrees with `pool[the result + index[i]]`, in the factor `part`."""
-    align(scope(w, part), scope(w, whole), w.scopes[0], w.states, w.scopes, w.strides, w.index)
+    """Entry i of the factor `whole` agrees with `pool[the result + places[i]]`, in the factor `part`."""
+    align(scope(w, part), scope(w, whole), w.scopes[0], w.states, w.scopes, w.strides, w.places)
     return w.factors[part, TABLE]
 
 

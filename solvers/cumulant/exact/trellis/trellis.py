@@ -133,10 +133,13 @@ class Trellis:
 
     def sum(self, columns: FloatRows, rows: FloatRows, with_masses: bool = False) -> Pausing[Sum]:
         """Bounds on its log. The upper pass adds a floor, and a lower one is made only if that may matter."""
-        weights, checkpoints = Weights(columns[self.order], rows, self._is_idle * 1.0, _FLOOR), list[Floats]()
+        weights, checkpoints = (
+            Weights(columns[self.order], rows, self._is_idle.astype(np.float64), _FLOOR),
+            list[Floats](),
+        )
         upper = lower = self._log(weights, (yield from self._forward(weights, checkpoints if with_masses else None)))
         if np.log(weights.scales).sum() < _SAFE_LOG:
-            bare = weights._replace(scales=self._is_idle * 1.0, floor=0.0)
+            bare = weights._replace(scales=self._is_idle.astype(np.float64), floor=0.0)
             lower = self._log(bare, (yield from self._forward(bare)))
         margin = EPSILON * (
             self._roundings + 64 * float(np.abs(np.log(weights.scales)).sum() + abs(max(upper, -1e300)))

@@ -54,7 +54,7 @@ def _slot(beam: Beam, low: int, high: int) -> int:
 @inlined
 def _bin(ratio: float) -> int:
     """Of a promise over the best one, from its exponent and the first bit of its mantissa."""
-    return min(max(2046 - (np.float64(ratio).view(np.int64) >> 51), 0), _BINS - 1)
+    return min(max(2046 - (i64(np.float64(ratio).view(np.int64)) >> 51), 0), _BINS - 1)
 
 
 @inlined

@@ -46,7 +46,7 @@ def roles(logs: FloatRows) -> NDArray:
 class Parities(NamedTuple):
     """Each row is the parity of some weighted bits, plus that of some decided ones and a constant."""
 
-    count: int
+    size: int
     edges: Edges
     known_rows: NDArray
     known: NDArray  # 0 for the constant, or 1 + a place among the decided bits
@@ -60,7 +60,7 @@ class Parities(NamedTuple):
         return cls(len(rows), edges, row[~own], place[~own])
 
     def sides(self, decided: Bools) -> Longs:
-        return np.bincount(self.known_rows[np.append(True, decided)[self.known]], minlength=self.count) % 2
+        return np.bincount(self.known_rows[np.append(True, decided)[self.known]], minlength=self.size) % 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class Code:
         defined = {top: rest for top, row in solved.items() if not (rest := row ^ 1 << top) >> fair}
         columns = np.arange(fair - known)
         checks = Parities.of(rows, known, columns)
-        order = narrow_order(checks.edges, checks.count, len(columns), uses)
+        order = narrow_order(checks.edges, checks.size, len(columns), uses)
         owners, places = (
             np.append(checks.known_rows, checks.edges.rows),
             known + np.argsort(order)[checks.edges.columns],
@@ -95,7 +95,7 @@ class Code:
         )
         shortest = Parities.of([*(yield from equations.shortest_spans(pivots, known)), *bare], known, order)
         return cls(
-            role, checks, order, shortest, Trellis(XOR, shortest.edges, shortest.count, order),
+            role, checks, order, shortest, Trellis(XOR, shortest.edges, shortest.size, order),
             by_role[np.array(list(defined), np.int64) - 1], Parities.of(list(defined.values()), known, columns),
             math.log(2) * (len(role) + 1 - fair - len(solved)),
         )  # fmt: skip

@@ -34,7 +34,7 @@ class Decoder:
     def __init__(self, code: Code) -> None:
         self.code, self._weighted = code, np.flatnonzero(code.roles == WEIGHTED)
         self._is_decided = code.roles == DECIDED
-        self._is_bare = np.bincount(code.shortest.edges.rows, minlength=code.shortest.count) == 0
+        self._is_bare = np.bincount(code.shortest.edges.rows, minlength=code.shortest.size) == 0
         self._observable_start = ragged.starts(np.bincount(code.observables.edges.rows, minlength=len(code.observed)))
 
     def _shot(self, logs: FloatRows) -> _Shot:
@@ -80,7 +80,7 @@ class Decoder:
         assert frontier is not None
         is_flipped = shot.logs[:, 1] > shot.logs[:, 0]  # so that every column is likelier off
         checks, observables = (
-            (rows.sides(shot.decided) + np.bincount(rows.edges.rows[is_flipped[rows.edges.columns]], None, rows.count))
+            (rows.sides(shot.decided) + np.bincount(rows.edges.rows[is_flipped[rows.edges.columns]], None, rows.size))
             % 2
             for rows in (code.checks, code.observables)
         )
@@ -109,7 +109,7 @@ class Decoder:
     def frontier(self) -> beam.Frontier | None:
         """None if too many checks are open at once."""
         code, rank = self.code, np.argsort(self.code.order).astype(np.int32)
-        (rows, columns, _), count = code.checks.edges, code.checks.count
+        (rows, columns, _), count = code.checks.edges, code.checks.size
         start, members = ragged.group_by(rank[columns], len(rank))
         rows, columns = rows[members], rank[columns][members]
         first, last, bits = np.full(count, len(rank)), np.full(count, -1), np.zeros(count, np.int32)
@@ -123,8 +123,8 @@ class Decoder:
         tracked = code.observables.edges.only(code.observables.edges.rows < self._tracked)
         masks, every = np.zeros((len(rank), 2), np.int64), np.append(bits[rows], tracked.rows).astype(np.int64)
         np.bitwise_or.at(masks, (np.append(columns, rank[tracked.columns]), every // 64), 1 << every % 64)
-        ends = ((columns == each[rows]).astype(np.int32) for each in (first, last))
-        return beam.Frontier(start, rows, bits[rows], *ends, masks)
+        is_first, is_last = ((columns == each[rows]).astype(np.int32) for each in (first, last))
+        return beam.Frontier(start, rows, bits[rows], is_first, is_last, masks)
 
     def can_estimate(self, wanted: Bools) -> bool:
         """Whether `roughly` gives the beliefs of all these bits."""

@@ -60,10 +60,10 @@ def _trellis(effects: Effects, chosen: NDArray) -> tuple[Trellis, NDArray]:
     rank = np.full(len(effects.leaks), -1, np.int32)
     rank[chosen] = np.arange(len(chosen))
     rows, columns, strengths = effects.edges.only(rank[effects.edges.rows] >= 0)
-    causes, columns = np.unique(columns, return_inverse=True)
+    causes, places = np.unique(columns, return_inverse=True)
     sizes, first = np.bincount(rows), np.full(len(causes), np.iinfo(np.int64).max)
-    np.minimum.at(first, columns, sizes[rows] * len(rank) + rows)
-    edges = Edges(rank[rows], columns.astype(np.int32), strengths)
+    np.minimum.at(first, places, sizes[rows] * len(rank) + rows)
+    edges = Edges(rank[rows], places.astype(np.int32), strengths)
     return Trellis(OR, edges, len(chosen), np.argsort(first, kind="stable")), causes
 
 
@@ -124,7 +124,7 @@ class Tree:
         """The tilts are fitted again to what the exact effects say. Also gives the cause to branch on."""
         logs, heard = self._network.logs, np.zeros(len(self._odds))
 
-        def without(chosen: NDArray) -> tuple[Floats, Floats]:
+        def without(chosen: NDArray) -> tuple[NDArray, Floats]:
             """The other effects' slopes for each cause, and its log-odds with them."""
             tilts.is_bounded[chosen] = False
             is_bounded = tilts.is_bounded[effects.edges.rows]

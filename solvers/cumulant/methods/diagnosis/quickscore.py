@@ -45,7 +45,7 @@ class _Scratch(NamedTuple):
     """Each table has its high parts in a row, and its low parts in the next."""
 
     rows: FloatRows
-    index: IntRows
+    places: IntRows
 
 
 # Of `rows`. Each of the first two has a second place after it, as a step reads one and writes the other.
@@ -68,7 +68,7 @@ def _locate(space: int, own: int, index: Ints) -> int:
 @inner
 def _bucket(tables: _Tables, product: _Product, row: int, run: int, scratch: _Scratch) -> tuple[int, int]:
     """Multiply out a bucket, over only the bits that it has so far. Returns its row, and its bits above the run's."""
-    rows, index, union, held = scratch.rows, scratch.index, 0, _BUCKET
+    rows, index, union, held = scratch.rows, scratch.places, 0, _BUCKET
     for s in range(run):
         rows[held, s], rows[held + 1, s] = 1.0, 0.0
     for k in range(product.start[row], product.start[row + 1]):
@@ -95,7 +95,7 @@ def _sum(
     tables: _Tables, product: _Product, terms: Out[FloatRows], first: int, sums: Out[Floats], scratch: _Scratch
 ) -> None:
     """The sums from `first` on, the highest bit summed out first. With no `sums`, make `terms` the product instead."""
-    bits, rows, index = round(math.log2(terms.shape[1])), scratch.rows, scratch.index[0]
+    bits, rows, index = round(math.log2(terms.shape[1])), scratch.rows, scratch.places[0]
     for k in range(max(len(sums), 1)):
         high, low = terms[0], terms[1]
         for level in range(bits):

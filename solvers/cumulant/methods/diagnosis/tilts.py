@@ -12,6 +12,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulant.numerics.elementary import exp
 from cumulant.numerics.kernels import Bools, Floats, Ints, Longs, Out, inner, kernel
@@ -31,7 +32,7 @@ class Tilts(NamedTuple):
     slopes: Floats  # g(a + θ_j) - g(a), for each edge
     losses: Floats  # about how much each effect's bound adds to log Z
 
-    def rounded(self, terms: Floats, added: Floats) -> float:
+    def rounded(self, terms: Floats, added: NDArray) -> float:
         """In roundings, the error of a bound made of these `terms`, from causes with these slopes `added`."""
         sizes = np.abs(terms).sum() + added.sum() + np.abs(self.intercepts) @ np.diff(self.start) + len(self.drops)
         return (64 + len(self.bases)) * float(sizes)

@@ -14,7 +14,7 @@ from cumulant.numerics.kernels import FloatRows, clock, in_parallel
 from cumulant.operations.outputs.asked import Asked, InferResult
 from cumulant.solving import costs
 from cumulant.solving.bracket import Bracket
-from cumulant.solving.diagnostics import Diagnostics
+from cumulant.solving.diagnostics import Diagnostics, Stop
 from cumulant.solving.driver import Driver
 from cumulant.solving.pausing import finish, while_patient
 
@@ -23,7 +23,7 @@ _STEP_SECONDS, _NUMBERS_AT_ONCE = 0.05, 1e6  # between two looks at the clock
 _LEAST_SHOT, _QUICK_SHOT = 1e-6, 1e-3  # seconds: no beam is quicker than the second
 _LONGEST_EXACT = 0.2  # seconds. A longer sum takes the general path, which can pause it.
 _LONGEST_SHOT = 0.02  # seconds: a wider beam seldom changes a decision. A single question takes longer.
-_TIME_USED = 0.8  # of what is left, since shots differ
+_SPARE = 0.2  # of the budget, which the shots aim to leave, since they differ and none should go without
 
 
 def can_answer(asked: Asked, graph: Graph) -> bool:
@@ -65,7 +65,7 @@ class Shots:
         """Of the beam that each shot has time for: 0 for the exact sum, and None for the general path."""
         driver, asked, exact = self._driver, self._asked, decoder.seconds(self._wanted)
         threads, writing = driver.control.threads, costs.WRITTEN_RESULT + asked.writing_seconds
-        each = _TIME_USED * threads * (driver.seconds_left() / left - writing)
+        each = threads * ((driver.seconds_left() - _SPARE * driver.budget.seconds) / left - writing)
         fits = threads * decoder.code.trellis.memory(True) <= driver.allowance().memory
         if fits and exact <= max(each, _QUICK_SHOT):
             return 0 if exact <= _LONGEST_EXACT else None
@@ -106,7 +106,7 @@ class Shots:
         if self._model_log_z is not None:
             fields["log_evidence"] = ratio = log_z - self._model_log_z
             exact += ["log_evidence"] * ratio.exact
-        stop = "exact" if is_exact else "converged"
+        stop: Stop = "exact" if is_exact else "converged"
         return InferResult(
             log_z, Diagnostics(stop, exact, seconds, [], [], {} if is_exact else errors, sources), **fields
-        )  # type: ignore[arg-type]
+        )

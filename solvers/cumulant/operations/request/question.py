@@ -76,7 +76,7 @@ def solve_question(
     if method.may_eliminate and wants != "factor_beliefs" and not certificate and (recognised := recognise(graph)):
         from cumulant.auto import typed
 
-        steps = typed.before(steps, task, recognised._replace(slack=recognised.slack + slack), evidence)
+        steps = typed.before(steps, method.name, task, recognised._replace(slack=recognised.slack + slack), evidence)
     if headline and driver.checkpoints:
         steps = checkpointed(steps, driver.control.journal, driver.kept_seconds)
     solution = driver.solve(steps, allowance, headline=headline)
