@@ -77,7 +77,8 @@ def report(engine: Engine, elsewhere: Elsewhere, task: Task, rounds: int) -> Ste
     # Each term that a likely state takes is rounded once.
     depth = abs(best.summary.log_z - graph.constant) + float(np.abs(graph.weights[graph.weights < 0]).sum())
     rounding = _SINGLE_ROUNDING * (depth + graph.variable_count)
-    error, belief_error = best.error + rounding, surest.belief_error + 4 * rounding / graph.variable_count
+    error = best.error + rounding + 8 * math.ulp(graph.constant)
+    belief_error = surest.belief_error + 4 * rounding / graph.variable_count
     residual = max(error, belief_error * (task.wants != "log_z")) if belief_error < math.inf else error
     is_known = belief_error < 1
     return Step(
