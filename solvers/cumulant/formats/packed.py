@@ -126,7 +126,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, NDArray]) -> Model:
         constant=header["constant"],
     )
     if typed := {name.removeprefix("typed_"): array for name, array in arrays.items() if name.startswith("typed_")}:
-        graph = with_typed(graph, TypedFactors(graph.states, **typed, scale=header["scale"]))
+        graph = with_typed(graph, TypedFactors(graph.states, **typed, scale=header["scale"], power=1.0))
     states = statistics = None
     if "state_list_of" in arrays:
         states = list(map(header["state_lists"].__getitem__, arrays["state_list_of"].tolist()))
