@@ -12,6 +12,7 @@ from cumulant.duality.dual import Dual
 from cumulant.duality.relaxations import Tables
 from cumulant.methods.mean_field import solver as mean_field
 from cumulant.methods.mini_bucket import solver as mini_bucket
+from cumulant.methods.quadrature import solver as quadrature
 from cumulant.model.graph import Graph
 from cumulant.operations.request.family import family_of
 from cumulant.solving.driver import Driver
@@ -53,6 +54,13 @@ def test_likelihoods_that_cancel(rng):
 def test_mini_buckets_that_lose_nothing_by_splitting(rng):
     factors = [(pair, np.full(4, 1000 * rng.normal())) for pair in itertools.combinations(range(4), 2)]
     assert_steps_hold_and_close(mini_bucket, Graph.from_factors([2] * 4, factors), i_bound=1, max_iterations=3)
+
+
+def test_couplings_that_miss_a_low_rank(rng):
+    pairs = itertools.combinations(range(8), 2)
+    graph = Graph.from_factors([2] * 8, [(pair, rng.normal(0.3, 0.003) * np.array([1, -1, -1, 1])) for pair in pairs])
+    (step,) = (step for step in quadrature.solve(Task(graph)) if step.has_news)
+    assert step.lower <= Oracle.of_graph(graph).log_z <= step.upper < step.lower + 0.5
 
 
 def test_a_mixture_with_a_component_for_each_state(rng):

@@ -48,7 +48,7 @@ def bethe(graph: Bipartite, beliefs: Floats) -> float:
     spare = np.arange(graph.columns if graph.columns > graph.rows else 0)  # one more row takes what each leaves
     left = np.maximum(1 - np.bincount(graph.column, beliefs, graph.columns), 0)[spare]
     one: np.ndarray = np.append(graph.row, np.full(len(spare), graph.rows))
-    other = np.append(graph.column, spare) + graph.rows + 1
+    other: np.ndarray = np.append(graph.column, spare) + graph.rows + 1
     units = np.rint(np.append(beliefs, left) * _WHOLE).astype(np.int64)
     supply = _WHOLE * np.concatenate(
         [np.ones(graph.rows, np.int64), [len(spare) and graph.columns - graph.rows], np.full(graph.columns, -1)]
