@@ -139,3 +139,9 @@ def test_no_conflict_is_smaller_than_the_one_that_is_named(seed):
     assert not is_possible(conflict)
     if conflict and raised.value.extra["conflict_is_smallest"]:
         assert all(map(is_possible, itertools.combinations(evidence, len(conflict) - 1)))
+
+
+@pytest.mark.parametrize("call", [cumulant.summary, lambda model: cumulant.export(model, "bif")])
+def test_a_document_in_place_of_a_model_is_told_how_to_become_one(call):
+    with pytest.raises(cumulant.InvalidRequest, match="from_dict"):
+        call({"kind": "ising"})

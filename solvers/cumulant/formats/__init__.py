@@ -12,7 +12,7 @@ from pathlib import Path
 from cumulant.errors import InvalidModel, InvalidRequest, TooLarge
 from cumulant.formats.summaries import summary
 from cumulant.model.fields import shown, without_collections
-from cumulant.model.model import Model
+from cumulant.model.model import Model, check_model
 
 __all__ = ["EXPORT_FORMATS", "FORMATS", "contents", "export", "format_of", "load", "read", "summary"]
 
@@ -96,6 +96,7 @@ def as_utf8(data: bytes, encoding: str | None) -> bytes:
 
 def export(model: Model, format: str) -> bytes:
     """A file with the same weights. All but uai also keep the kind, the scale and the names."""
+    check_model(model)
     if format not in EXPORT_FORMATS:
         raise InvalidRequest(f"format: {shown(format)} is not one of {', '.join(EXPORT_FORMATS)}.")
     with without_collections():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulant.model.model import Model
+from cumulant.model.model import Model, check_model
 
 # The most that a summary lists: states, summed over its variables, and factors.
 MAX_STATES = 200_000
@@ -14,6 +14,7 @@ MAX_FACTORS = 200_000
 
 def summary(model: Model, brief: bool = False) -> dict[str, Any]:
     """The counts and warnings and, unless `brief`, the names and scopes. `truncated` says that the lists are cut."""
+    check_model(model)
     graph, names = model.graph, model.names
     counts = {
         "kind": model.kind,

@@ -10,6 +10,7 @@ import numpy as np
 from cumulant.errors import InvalidRequest
 from cumulant.model import showing
 from cumulant.model.conditional_table import ConditionalTable
+from cumulant.model.fields import shown
 from cumulant.model.graph import Graph
 from cumulant.model.names import Names
 from cumulant.numerics.kernels import Floats, Ints
@@ -103,3 +104,8 @@ class Model:
         from cumulant.model import networks
 
         return networks.factor_of(self.graph)
+
+
+def check_model(value: object, name: str = "model") -> None:
+    if not isinstance(value, Model):
+        raise InvalidRequest(f"{name}: must be a Model, from `load` or `from_dict`, not {shown(value)}.")

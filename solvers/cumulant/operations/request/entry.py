@@ -11,7 +11,7 @@ from cumulant.errors import InvalidRequest, ZeroProbability
 from cumulant.model.evidence import by_variable, log_likelihoods
 from cumulant.model.fields import is_sequence, shown
 from cumulant.model.interventions import intervened
-from cumulant.model.model import Model
+from cumulant.model.model import Model, check_model
 from cumulant.numerics.kernels import clock
 from cumulant.solving.budget import Budget, Control
 from cumulant.solving.driver import Driver
@@ -40,9 +40,8 @@ def operation(function: Function) -> Function:
 
 
 def _checked(model: Any, fields: dict[str, Any]) -> dict[str, Any]:
-    for name, value in {"model": model, "family": fields.get("family", model)}.items():
-        if not isinstance(value, Model):
-            raise InvalidRequest(f"{name}: must be a Model, from `load` or `from_dict`, not {shown(value)}.")
+    check_model(model)
+    check_model(fields.get("family", model), "family")
     if not isinstance(fields.get("control"), Control | None):
         raise InvalidRequest(f"control: must be a Control, not {shown(fields['control'])}.")
     for name in _LISTS:
