@@ -14,7 +14,7 @@ from cumulant.exact import spreading
 from cumulant.model.graph import Beliefs
 from cumulant.operations.helping import help_with
 from cumulant.operations.outputs.results import as_dict
-from cumulant.solving import sharing
+from cumulant.solving import costs, sharing
 from cumulant.solving.checkpoints import checkpointed
 from cumulant.solving.driver import Driver
 from cumulant.solving.journal import LocalJournal, Offer, Workers, graph_record
@@ -107,13 +107,25 @@ def test_an_exact_sum_keeps_its_slices_and_a_helper_can_do_the_rest(monkeypatch,
     np.testing.assert_allclose(result.factor_beliefs[0].sum(axis=1), [1 - ups[0], ups[0]], atol=1e-9)
 
 
+def test_two_equal_components_are_summed_from_the_same_slices(monkeypatch):
+    monkeypatch.setattr(spreading, "_LONG_SECONDS", 0.0)
+    monkeypatch.setattr(costs, "SPLITTING", 0.0)
+    edges, journal = np.transpose(np.triu_indices(21, 1)), Watched(workers=Workers(16, 10**4))
+    fields = {"fields": [0.0] * 42, "edges": [*edges, *edges + 21], "couplings": [0.1] * 420}
+    twins = cumulant.ising(**fields, domain="spin", scale="log")
+    found = cumulant.infer(twins, method="exact", outputs=[], control=Control(1, journal=journal)).log_z
+    one = math.log(sum(math.comb(21, ups) * math.exp(0.05 * ((2 * ups - 21) ** 2 - 21)) for ups in range(22)))
+    assert journal.offers[0] == journal.offers[1]
+    assert found.exact and found.estimate == pytest.approx(2 * one)
+
+
 def test_the_upper_side_of_a_helper_is_a_bound(monkeypatch):
     monkeypatch.setattr(apart, "_ROUND_SECONDS", 0.02)
     (model, log_z, _), journal = clique(12), LocalJournal()
     journal.save("key", graph_record(model.graph))
     journal.offer(Offer("key", apart.KIND, 20))
     help_with(apart.KIND, "key", Budget(60), Control(1, journal=journal))
-    uppers = [record["upper"] for _, record in journal.collect("key")]
+    uppers = [record["upper"] for _, record in journal.collect("key", 0)]
     assert log_z <= min(uppers) < math.inf
 
 

@@ -3,7 +3,6 @@
 import io
 import math
 import time
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +23,6 @@ class StoredJournal(Journal):
         self._parent, self.leads, self._is_first = parent, leads, is_first
         self._saved: dict[str, Record] = {}
         self._due: dict[str, float] = {}
-        self._collected: Counter[str] = Counter()
 
     def load(self, key: str) -> Record | None:
         if key in self._saved or self._is_first:
@@ -58,10 +56,8 @@ class StoredJournal(Journal):
         self._parent.ask("finish", key, items, record, lines, size=len(record) + len(done.lines or b""))
         spill.unlink(missing_ok=True)
 
-    def collect(self, key: str) -> list[tuple[range, Record]]:
-        found = self._parent.ask("collect", key, self._collected[key])
-        self._collected[key] += len(found)
-        return [(items, _decoded(data)) for items, data in found]
+    def collect(self, key: str, after: int) -> list[tuple[range, Record]]:
+        return [(items, _decoded(data)) for items, data in self._parent.ask("collect", key, after)]
 
 
 def _encoded(record: Record) -> bytes:

@@ -89,8 +89,8 @@ class Journal:
     def finish(self, key: str, items: range, done: Done) -> None:
         """Ignored if another worker has finished them."""
 
-    def collect(self, key: str) -> list[tuple[range, Record]]:
-        """Finished parts that this run has not yet been given, whoever did them and whenever. Takes about 2 ms."""
+    def collect(self, key: str, after: int) -> list[tuple[range, Record]]:
+        """The parts that were finished after the first `after`, whoever did them and whenever. Takes about 2 ms."""
         return []
 
 
@@ -108,7 +108,6 @@ class LocalJournal(Journal):
 
     def restart(self) -> None:
         self._saved_at: dict[str, float] = {}
-        self._collected: defaultdict[str, int] = defaultdict(int)
 
     def load(self, key: str) -> Record | None:
         return self._records.get(key)
@@ -130,9 +129,8 @@ class LocalJournal(Journal):
     def finish(self, key: str, items: range, done: Done) -> None:
         self._finished[key].append((items, done.record))
 
-    def collect(self, key: str) -> list[tuple[range, Record]]:
-        given, self._collected[key] = self._collected[key], len(self._finished[key])
-        return self._finished[key][given:]
+    def collect(self, key: str, after: int) -> list[tuple[range, Record]]:
+        return self._finished[key][after:]
 
 
 def key_of(name: str, *records: Record) -> str:

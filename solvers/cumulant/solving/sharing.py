@@ -35,7 +35,7 @@ class SharedWork:
     def __init__(self, journal: Journal, offer: Offer, add: Callable[[range, Record], None]) -> None:
         self._journal, self._offer, self._add = journal, offer, add
         self.left = offer.count
-        self._collected = -float("inf")
+        self._parts, self._collected = 0, -float("inf")  # how many have been added, and when
 
     def __enter__(self) -> Self:
         self._journal.offer(self._offer)
@@ -68,8 +68,8 @@ class SharedWork:
             self.collect()
 
     def collect(self) -> bool:
-        for items, record in (found := self._journal.collect(self._offer.key)):
-            self.left -= len(items)
+        for items, record in (found := self._journal.collect(self._offer.key, self._parts)):
+            self._parts, self.left = self._parts + 1, self.left - len(items)
             self._add(items, record)
         self._collected = clock()
         return bool(found)
