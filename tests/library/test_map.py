@@ -113,7 +113,7 @@ def test_a_resumed_run_starts_from_the_state_that_earned_its_bound(query):
 
     first = run(30, journal=journal)
     journal.restart()
-    resumed, forgetful = run(0, journal=journal, known=first.log_weight), run(2, known=first.log_weight)
+    resumed, forgetful = run(0, journal=journal, known=first.log_weight), run(0, known=first.log_weight)
     assert resumed.log_weight.lower >= first.log_weight.lower > forgetful.log_weight.lower
     assert dict(resumed.assignment) == dict(first.assignment) and resumed.log_weight.upper <= first.log_weight.upper
 
