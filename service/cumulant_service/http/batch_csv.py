@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -14,55 +15,66 @@ _NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])""")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
+Answer = dict[str, Any]
+
 
 class BatchCsv:
     """A row for each case, in order, labelled by `ids`, by its own id or by its number from 1.
 
-    The first case with an answer gives the columns, so the rows of any problems before it wait for that.
+    The first case that has every output gives the columns, so the rows of any before it wait for that.
     """
 
     def __init__(self, ids: Sequence[str] | None = None, first: int = 0, errors: bool = False) -> None:
         """With `errors`, a last column for each output holds its error."""
         self._ids, self._position, self._errors = ids, first, errors
-        self._outputs: list[str] = []
-        self._width: int | None = None
-        self._waiting: list[str] = []
+        self._widths: dict[str, int] | None = None  # of each output
+        self._waiting: list[tuple[str, Answer | str]] = []  # labels, with an answer or a problem's code
 
     def add(self, results: Iterable[dict[str, Any]]) -> str:
-        lines = []
+        heading = ""
         for result in results:
             label = cell(self._ids[self._position] if self._ids else str(result.get("id", self._position + 1)))
             self._position += 1
-            if "problem" not in result:
-                lines += [self._begin(result), self._row(label, result)]
-            elif self._width is None:
-                self._waiting.append(f"{label},{result['problem']['code']}")
-            else:
-                lines.append(f"{label},{result['problem']['code']}{',' * self._width}\n")
-        return "".join(lines)
+            self._waiting.append((label, result["problem"]["code"] if "problem" in result else result))
+            if self._widths is None and "problem" not in result and not _lacks_an_output(result):
+                heading = self._heading(result)
+        return "" if self._widths is None else heading + self._rows(self._widths)
 
     def end(self) -> str:
-        return self._begin({})
-
-    def _begin(self, example: dict[str, Any]) -> str:
-        if self._width is not None:
+        if self._widths is not None:
             return ""
-        self._outputs = [name for name in OUTPUTS if name in example]
-        titles = [title for name in self._outputs for title in stacking.titles(name, example[name])]
-        titles += [f"{name}_error" for name in self._outputs if self._errors]
-        self._width = len(titles)
-        return line(["id", "status", *titles]) + "".join(f"{row}{',' * len(titles)}\n" for row in self._waiting)
+        example = {name: value for _, case in self._waiting if isinstance(case, dict) for name, value in case.items()}
+        return self._heading(example) + self._rows(self._widths or {})
 
-    def _row(self, label: str, result: dict[str, Any]) -> str:
-        is_exact = set(self._outputs) <= set(result["diagnostics"]["exact_outputs"])
-        numbers = [number for name in self._outputs for number in stacking.numbers(name, result[name])]
-        numbers += [_error(name, result) for name in self._outputs if self._errors]
-        cells = orjson.dumps(numbers).decode()[1:-1].replace("null", "")
-        return f"{label},{'exact' if is_exact else 'approximate'},{cells}\n"
+    def _heading(self, example: Answer) -> str:
+        titles = {name: stacking.titles(name, example[name]) for name in OUTPUTS if name in example}
+        self._widths = {name: len(own) for name, own in titles.items()}
+        errors = [f"{name}_error" for name in titles if self._errors]
+        return line(["id", "status", *chain.from_iterable(titles.values()), *errors])
+
+    def _rows(self, widths: dict[str, int]) -> str:
+        waiting, self._waiting, empty = self._waiting, [], "," * (sum(widths.values()) + self._errors * len(widths))
+        return "".join(
+            f"{label},{case}{empty}\n" if isinstance(case, str) else f"{label},{self._cells(case, widths)}\n"
+            for label, case in waiting
+        )
+
+    def _cells(self, answer: Answer, widths: dict[str, int]) -> str:
+        is_exact = widths.keys() <= set(answer["diagnostics"]["exact_outputs"]) and not _lacks_an_output(answer)
+        numbers: list[Any] = []
+        for name, width in widths.items():
+            numbers += stacking.numbers(name, answer[name]) if name in answer else [None] * width
+        numbers += [_error(name, answer) for name in widths if self._errors]
+        return f"{'exact' if is_exact else 'approximate'},{orjson.dumps(numbers).decode()[1:-1].replace('null', '')}"
 
 
-def _error(output: str, result: dict[str, Any]) -> float | None:
-    value, diagnostics = result[output], result["diagnostics"]
+def _lacks_an_output(answer: Answer) -> bool:
+    """One that the time did not reach is left out, and is named only among the errors."""
+    return any(name in OUTPUTS and name not in answer for name in answer["diagnostics"].get("errors", ()))
+
+
+def _error(output: str, answer: Answer) -> float | None:
+    value, diagnostics = answer.get(output), answer["diagnostics"]
     if isinstance(value, dict) and isinstance(value.get("exact"), bool):
         return value.get("error")
     return 0 if output in diagnostics["exact_outputs"] else diagnostics.get("errors", {}).get(output)
