@@ -1,16 +1,19 @@
 """The Monte Carlo engine against enumeration. Its runs depend on the seed alone, and not on the clock."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
 from benchmarks.families import generate
+from cumulant.errors import BudgetTooSmall
 from cumulant.exact.simplify.reduction import simplify_steps
 from cumulant.methods.mini_bucket.growth import USUAL
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import log_likelihoods
+from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.sampling import guides, particles, sharing, solver, terms
 from cumulant.sampling.modes import Mixture
@@ -95,6 +98,14 @@ def test_mini_buckets_lead_through_a_cold_lattice():
     case = generate("planar_glass", 400)
     step = last_step(condition(case.model.graph).graph, 40)
     assert abs(step.estimate - case.truth().log_z) < 2 * step.error < 0.2
+
+
+@pytest.mark.filterwarnings("error")
+def test_vast_couplings_do_not_overflow():
+    graph = Graph.from_factors([2, 2, 2], [([0, 1], [1e99, 0, 0, 1e99]), ([1, 2], [0, 1, 1, 0])])
+    assert last_step(graph, 8).estimate == 1e99
+    with pytest.raises(BudgetTooSmall, match="couplings"):
+        last_step(replace(graph, weights=np.array([1.0, 1e99])), 8)
 
 
 def test_weights_that_are_all_but_useless_give_no_error():

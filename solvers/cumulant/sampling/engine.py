@@ -44,6 +44,8 @@ class Engine:
         size, is_spins = graph.variable_count, are_spins(graph)
         if np.diff(graph.table_start).max(initial=0) > terms.LARGEST_TABLE:
             raise BudgetTooSmall(f"monte_carlo: takes tables of up to {terms.LARGEST_TABLE:,} entries.")
+        if np.abs(graph.weights).max(initial=0) > terms.LARGEST_WEIGHT:
+            raise BudgetTooSmall(f"monte_carlo: takes couplings and weights of up to {terms.LARGEST_WEIGHT:g}.")
         kept = 4.0 * (self._states + int(graph.entry_start[-1]) * (task.wants == "factor_beliefs"))
         tables = (
             24 * len(graph.scopes)

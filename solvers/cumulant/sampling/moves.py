@@ -224,5 +224,7 @@ class TableMoves(Moves):
 
 def are_spins(graph: Graph) -> bool:
     """Whether fields and couplings hold the graph without losing its ordinary terms beside vast ones."""
-    deepest = min(graph.tables.min(initial=0) * np.abs(graph.weights).max(initial=1), graph.unary.min(initial=0))
-    return graph.is_binary and graph.is_pairwise and bool(deepest >= FORBIDDEN)
+    if not (graph.is_binary and graph.is_pairwise) or graph.has_zeros:
+        return False
+    coupling = float(np.ptp(graph.tables)) * float(np.abs(graph.weights).max()) if graph.factor_count else 0.0
+    return bool(max(coupling, np.abs(graph.unary[1::2] - graph.unary[::2]).max(initial=0)) <= -FORBIDDEN)

@@ -15,6 +15,7 @@ from cumulant.solving.incumbent import scope_strides
 from cumulant.solving.pausing import Pausing, pause_if_large
 
 IMPOSSIBLE = -1e25  # stands for -inf, which a difference would turn into NaN
+LARGEST_WEIGHT = 1e10  # of a factor, so that its products with that stay finite
 LARGEST_TABLE = 2**24  # entries: positions are worked out in single precision
 
 
