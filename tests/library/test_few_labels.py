@@ -70,3 +70,18 @@ def test_the_heaviest_state_of_a_cold_glass_is_a_lower_bound_and_is_shared():
     lower = max(step.lower for step in itertools.islice(heavy_states.solve(task), 10**6))
     assert best.log_weight.exact and lower == pytest.approx(best.log_weight.lower, abs=1e-6)
     assert task.findings.state.tolist() == best.assignment.positions.tolist()
+
+
+def test_merging_holds_where_the_scopes_run_round_a_cycle():
+    table = np.zeros((9, 9))
+    table[1:, 1:] = 9.0 * np.eye(8)
+    graph = Graph.from_factors(
+        [9] * 3, [(edge, table) for edge in [(0, 1), (1, 2), (2, 0)]], np.tile([0] + [-12.0] * 8, 3)
+    )
+    merging = Merging(graph)
+    for _ in range(6):
+        finish(merging.sweep(np.log([0.5] * 3)))
+    merging._state.weights[:] = [0.1, 0.9] * 3  # any that sum to 1 at each variable must do
+    merged, _, margin = merging.merged()
+    assert merged.states.tolist() == [2, 2, 2]
+    assert Truth(graph).log_z <= Truth(merged).log_z + margin

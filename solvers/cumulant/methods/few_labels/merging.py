@@ -242,11 +242,13 @@ def _sweep(
 
 @strict_bare_kernel
 def _write_tables(graph: GraphArrays, state: _State, tables: Out[Floats]) -> None:
+    """A table's two power sums do not commute, so all tables take them in one order: the later variable's first."""
     at = 0
-    for slot in range(0, len(graph.scopes), 2):
+    for first in range(0, len(graph.scopes), 2):
+        slot = first + (graph.scopes[first] > graph.scopes[first + 1])
         width, column, height = _half_merged(graph, state, slot), state.row[len(state.row) // 2 :], 0
         for theirs in range(width):
             height = _merge_row(graph, state, slot, state.table[theirs:], width, 1.0, column)
             for own in range(height):
-                tables[at + own * width + theirs] = column[own]
+                tables[at + (theirs * height + own if slot & 1 else own * width + theirs)] = column[own]
         at += height * width
