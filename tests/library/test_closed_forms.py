@@ -127,6 +127,21 @@ def test_a_wide_matching_in_typed_factors_gets_the_same_bounds():
     assert log_z.lower <= gammaln(41) <= log_z.upper < log_z.lower + 3
 
 
+def test_bits_that_join_the_same_two_counts_add_their_weights():
+    count = 32
+    bits = np.arange(2 * count**2).reshape(count, count, 2).astype(str)
+    factors = [
+        {"type": "count", "scope": line.ravel().tolist(), "values": [0, 1] + [0] * (2 * count - 1)}
+        for line in (*bits, *bits.swapaxes(0, 1))
+    ]
+    variables = [{"name": name, "states": 2} for name in bits.ravel().tolist()]
+    model = cumulant.from_dict(
+        {"kind": "factor_graph", "scale": "potential", "variables": variables, "factors": factors}
+    )
+    log_z = cumulant.infer(model, budget=cumulant.Budget(100, gap=3)).log_z
+    assert log_z.lower <= gammaln(count + 1) + count * math.log(2) <= log_z.upper < log_z.lower + 3
+
+
 @pytest.mark.parametrize(("states", "rank"), [(2, 2), (3, 1)])
 def test_couplings_of_low_rank(states, rank):
     random, count = np.random.default_rng(0), 32 // states - 1

@@ -10,7 +10,7 @@ import numpy as np
 from cumulant.exact.trellis.matchings import Matching, sum_of
 from cumulant.methods.permanent import bounds
 from cumulant.methods.permanent.bipartite import Bipartite, bipartite
-from cumulant.numerics import rounding
+from cumulant.numerics import ragged, rounding
 from cumulant.numerics.kernels import Floats
 from cumulant.solving import costs
 from cumulant.solving.steps import Step, Steps, Task
@@ -53,6 +53,10 @@ def of_typed(matching: Matching, magnitude: float, task: Task) -> Steps:
     logs = matching.logs + (nodes[:, 1] - idle)[ends].sum(axis=1)
     size = magnitude + abs(matching.constant) + np.abs(idle).sum() + np.abs(logs).sum() + np.abs(matching.logs).sum()
     if size < _LARGEST_SIZE:
+        # Edges that join the same two nodes are one entry of the matrix.
+        pairs, pair_of = np.unique(ends.astype(np.int64) @ (len(nodes), 1), return_inverse=True)
+        start, order = ragged.group_by(pair_of.astype(np.int32), len(pairs))
+        ends, logs = ends[order[start[:-1]]], ragged.softmax(logs[order], start)[1]
         yield from _bracket(MatchingForm(ends, logs, required, matching.constant + idle.sum(), size, None), task)
 
 
