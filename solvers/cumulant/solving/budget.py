@@ -37,7 +37,7 @@ class Budget:
 
     def __post_init__(self) -> None:
         for name in ("seconds", "memory_mb"):
-            if not isinstance(value := getattr(self, name), Real) or not 0 < value < math.inf:
+            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < math.inf:
                 raise InvalidRequest(f"budget.{name}: must be a positive number.")
         if not isinstance(self.gap, Real) or not self.gap >= 0:
             raise InvalidRequest("budget.gap: must be 0 or more.")

@@ -55,7 +55,8 @@ def spin_form(graph: Graph) -> Pausing[SpinForm]:
     couplings = couplings.reshape(count + 1, -1)
     couplings[:count, count] = fields
     yield
-    return SpinForm(couplings + couplings.T, constant, magnitude)
+    symmetric: np.ndarray = couplings + couplings.T
+    return SpinForm(symmetric, constant, magnitude)
 
 
 def independent_set(linked: np.ndarray) -> Bools:

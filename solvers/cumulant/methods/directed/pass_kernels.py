@@ -22,7 +22,7 @@ class Tables(NamedTuple):
     sums: Floats
     rows: Floats
     strides: Ints
-    index: Ints
+    offsets: Ints
 
 
 @bare_kernel
