@@ -76,6 +76,17 @@ def test_dimers(name):
     assert_agrees_with_elimination(pfaffian, graph_of(forms.matchings_of(GRAPHS[name], logs)))
 
 
+@pytest.mark.parametrize("seed", [2, 18, 19, 24])
+def test_a_pivot_that_nearly_cancels_shows_in_the_error_of_the_beliefs(seed):
+    random = np.random.default_rng(seed)
+    edges = random.permutation(16)[np.array(GRAPHS["triangular torus"])]
+    graph = graph_of(forms.matchings_of(edges, 1e-7 * random.normal(size=len(edges))))
+    truth = solved(exact, graph).beliefs().variables
+    for step in pfaffian.solve(Task(graph)):
+        assert not step.beliefs or np.abs(step.beliefs().variables - truth).max() <= step.belief_error
+    assert_agrees_with_elimination(pfaffian, graph)
+
+
 def test_fields_on_the_boundary_leave_a_model_planar():
     edges = forms.lattice(7, 7)
     assert_agrees_with_elimination(pfaffian, graph_of(spins(edges, np.ones(84), 1.0 * (np.arange(49) < 7))), "log_z")

@@ -41,7 +41,7 @@ class Matchings(NamedTuple):
 class Total(NamedTuple):
     log: float
     taken: Floats  # the probability of each edge
-    defect: float  # how far these are from covering each node once
+    defect: float  # how far these are from covering each node once, or move with the rounding
     pfaffians: list[Pfaffian]
 
 
@@ -75,7 +75,10 @@ def total(matchings: Matchings, skew: Skew) -> Pausing[Total | None]:
         return None
     taken = shares @ np.array([each.slopes for each in found]) / shares.sum()
     covered = np.bincount(np.append(matchings.rows, matchings.columns), np.tile(taken, 2))
-    return Total(peak + math.log(shares.sum()), taken, float(np.abs(covered - 1).max()), found)
+    noise = shares @ np.array([each.noise for each in found]) / shares.sum()
+    return Total(
+        peak + math.log(shares.sum()), taken, float(max(np.abs(covered - 1).max(), np.abs(noise).max())), found
+    )
 
 
 def bracket(matchings: Matchings, skew: Skew, found: Total) -> Pausing[tuple[float, float]]:

@@ -28,6 +28,8 @@ _UNDERFLOW = 1e-200  # more than all that it can have lost
 _VAST = 1e100
 _SHIFT = 0.25  # ε times the size of K⁻¹: a larger ε proves a larger σ, until many singular values lie below it
 _LEAST_SHIFT = 20  # ε over e
+_NUDGE = 16  # roundings, so that nearly every entry changes
+_HARMLESS = 1e-10  # a rounding times the square of the factor's largest entry, which is about what inverting can lose
 
 
 class Pfaffian(NamedTuple):
@@ -37,6 +39,7 @@ class Pfaffian(NamedTuple):
     slopes: Floats  # for each entry given, its value times the derivative of log Pf by it
     shift: float  # a good ε
     residual: float  # e
+    noise: Floats  # how far `slopes` move if they are rounded in another way
 
 
 class Skew:
@@ -65,6 +68,10 @@ class Skew:
         self._pattern = self._pattern._replace(is_long=is_long)
 
     @property
+    def _epsilon(self) -> float:
+        return double_double.EPSILON if self._pattern.is_long else EPSILON
+
+    @property
     def seconds(self) -> float:
         """For a Pfaffian and its proof."""
         return 5 * _BLOCK_PRODUCT * self._products * (_LONG_COST if self._pattern.is_long else 1)
@@ -72,15 +79,27 @@ class Skew:
     def pfaffian(self, values: Floats) -> Pausing[Pfaffian | None]:
         """None if the factorisation breaks down."""
         factor, pivots, residual = yield from self._factorise(values, 0.0)
+        other = self._nudged(factor) if np.abs(factor).max() > math.sqrt(_HARMLESS / self._epsilon) else factor
         work, place = np.empty(8 * len(pivots)), np.zeros(len(pivots), np.int64)
-        for begin, end in reversed(self._chunks):
-            blocks.invert(self._pattern, factor, begin, end, work, place)
-            yield
-        if not (np.abs(factor).max() < _VAST and residual < _VAST):
-            return None
+        for each in (factor,) if other is factor else (factor, other):
+            for begin, end in reversed(self._chunks):
+                blocks.invert(self._pattern, each, begin, end, work, place)
+                yield
+            if not (np.abs(each).max() < _VAST and residual < _VAST):
+                return None
         shift = max(_SHIFT / float(np.linalg.norm(factor)), _LEAST_SHIFT * residual)
         logs, slopes = np.log(np.abs(pivots[:, 1])), -self._signs * values * factor[self._places]
-        return Pfaffian(float(np.sign(pivots[:, 1]).prod()), math.fsum(logs), _rounding(logs), slopes, shift, residual)
+        sign, noise = float(np.sign(pivots[:, 1]).prod()), slopes + self._signs * values * other[self._places]
+        return Pfaffian(sign, math.fsum(logs), _rounding(logs), slopes, shift, residual, noise)
+
+    def _nudged(self, factor: Floats) -> Floats:
+        """A copy with other last digits. A small pivot can spoil the inverse in a way that no node's sum shows."""
+        copy = factor.reshape(-1, 2, 4).copy()
+        with np.errstate(invalid="ignore"):  # a factor that has overflowed is refused later
+            copy[:, int(self._pattern.is_long)] += (
+                self._epsilon * copy[:, 0] * np.random.default_rng(0).uniform(-_NUDGE, _NUDGE, (len(copy), 4))
+            )
+        return copy.ravel()
 
     def radius(self, values: Floats, found: Pfaffian) -> Pausing[float]:
         """The log of a bound on |Pf K − what was found|."""
@@ -117,8 +136,7 @@ class Skew:
         most = np.maximum.reduceat(roundings[pattern.row], diagonal)
         products = np.einsum("k,ka,kab,kb->", most, sizes[0], np.abs(pivots).reshape(-1, 2, 2), sizes[-1])
         given = 2 * (np.abs(values) @ roundings[pattern.row[self._places >> 3]]) + 2 * shift * roundings.sum()
-        epsilon = double_double.EPSILON if pattern.is_long else EPSILON
-        return factors.ravel(), pivots, float(epsilon * (products + given) + 4 * missed + _UNDERFLOW)
+        return factors.ravel(), pivots, float(self._epsilon * (products + given) + 4 * missed + _UNDERFLOW)
 
 
 def _rounding(logs: Floats) -> float:
