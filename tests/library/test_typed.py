@@ -181,6 +181,8 @@ def test_what_needs_a_vast_table_is_refused_by_name(ask):
         ({"type": "parity", "value": 0, "scope": ["0", "x"]}, r"\.scope\[1\]: the model has no variable"),
         ({"type": "noisy_or", "strengths": [0.5, 1.5]}, r"\.strengths\[1\]: must be a probability"),
         ({"type": "noisy_or", "strengths": [0.5, math.nan]}, r"\.strengths\[1\]: must be a number"),
+        ({"type": "noisy_or", "strengths": [0.5, 0.5], "leak": []}, r"\.leak: must be one number"),
+        ({"type": "noisy_or", "strengths": [0.5, 0.5], "leak": np.array([0.9, 0.1])}, r"\.leak: must be one number"),
         ({"type": "noisy_or", "strengths": [0.5] * 3}, "one number for each parent"),
         ({"type": "noisy_or", "strengths": [], "scope": []}, "needs its child"),
         ({"type": "noisy_max", "effects": [[[1, 0], [0.5, 0.6]]] * 2}, r"\.effects\[0\]\[1\]: must sum to 1"),

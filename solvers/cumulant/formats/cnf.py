@@ -19,7 +19,7 @@ from cumulant.numerics.kernels import FloatRows, Floats, Longs
 
 _WORDS = re.compile(rb"(?:^|(?<=\r))[ \t]*+([A-Za-wyz][^\r\n]*+|x|%(?s:.*))", re.MULTILINE)  # % ends SATLIB's files
 _NUMBER = re.compile(rb"[+-]?(?:\d{1,400}/\d{1,400}|(?:\d{1,400}\.?\d{0,400}|\.\d{1,400})(?:[eE][+-]?\d{1,3})?)")
-_XOR = 0.5  # stands for x among the literals
+_XOR = 2.0**-40  # stands for x among the literals, and is no weight that a file would put before a clause
 _MOST_UNUSED = 2_000_000  # variables that a file may declare beyond its own length
 
 

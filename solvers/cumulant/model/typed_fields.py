@@ -104,11 +104,11 @@ def _states(array: NDArray, counts: Ints, path: str) -> Floats:
 
 
 def _noisy_or(factor: Any, counts: Ints, path: str, scale: Scale) -> Floats:
-    leak, strengths = factor.get("leak") or 0.0, factor["strengths"]
+    leak, strengths = 0.0 if factor.get("leak") is None else factor["leak"], factor["strengths"]
     plain = [leak, *strengths] if type(strengths) is list and len(strengths) == len(counts) - 1 else [None]
     if set(map(type, plain)) == {float} and (quick := np.array(plain)).min() >= 0 and quick.max() <= 1:
         return quick
-    leak = _number(0.0 if factor.get("leak") is None else factor["leak"], f"{path}.leak")
+    leak = _number(leak, f"{path}.leak")
     strengths = _shaped(strengths, f"{path}.strengths", (len(counts) - 1,), "one number for each parent")
     return np.append(_probabilities(leak, f"{path}.leak"), _probabilities(strengths, f"{path}.strengths"))
 
