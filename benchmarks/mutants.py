@@ -48,6 +48,7 @@ MUTANTS = [
     Mutant("exact/trellis/trellis", "< _SAFE_LOG", "< -math.inf", "typed"),
     Mutant("methods/diagnosis/tilts", "- (slope * reach if", "- (2 * slope * reach if", "typed"),
     Mutant("methods/diagnosis/branching", "len(order), self._exact)", "len(order), 2 * self._exact)", "typed"),
+    Mutant("maxima/assignment", "constant + prices.sum() +", "constant + prices.max() +", "typed"),
     Mutant("methods/decoding/beam", "dropped += values[k, MASS]", "dropped += 0.0", "typed"),
     Mutant("methods/decoding/beam", "dropped += mass * odds", "dropped += 0.0", "typed"),
     no_margin("methods/naive_mean_field/ascent", "naive"),

@@ -10,6 +10,7 @@ import cumulant
 from benchmarks import typed_models
 from cumulant.exact.solver import solve as eliminate
 from cumulant.exact.trellis import matchings, trellis
+from cumulant.maxima import assignment
 from cumulant.methods.decoding.code import Code, bit_logs, roles
 from cumulant.methods.decoding.decoder import Decoder
 from cumulant.methods.decoding.solver import Question
@@ -180,8 +181,7 @@ def test_a_batch_of_shots_agrees_with_elimination_and_so_does_the_beam(monkeypat
     assert last.beliefs().variables[2 * len(detectors) + 1] == pytest.approx(exact.results[0].beliefs["L0"]["1"])
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_matchings_in_either_form(seed):
+def matchings_in_either_form(seed):
     rng = np.random.default_rng(seed)
     matrix = rng.random((4, 4 + seed % 2)) ** 10 * (rng.random((4, 4 + seed % 2)) < 0.8)
     cells = np.arange(12).reshape(3, 4)
@@ -192,7 +192,45 @@ def test_matchings_in_either_form(seed):
     by_counts = both(np.full(12, 2), factors)[0]
     for case in (asked(cumulant.matchings(weights=matrix)), asked(by_counts, {"5": [None, 0, 1][seed // 10]})):
         if case and case[1].possible and case[0].graph.factor_count:
-            assert_ends_exact(matchings.solve(case[0], Task(case[0].graph)), *case)
+            yield case
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_matchings_are_summed_maximised_and_drawn(seed, monkeypatch):
+    monkeypatch.setattr(trellis, "_CACHED_ENTRIES", 1)
+    for lowered, truth in matchings_in_either_form(seed):
+        assert_ends_exact(matchings.solve(lowered, Task(lowered.graph)), lowered, truth)
+        found, *_, last = lifted(assignment.maximise(lowered, Allowance()), lowered)
+        weight = lowered.source.log_weights(lowered.lift_rows(found.extras["assignment"][None]))[0]
+        assert last.exact and last.lower <= truth.log_weights.max() <= last.upper
+        assert weight == pytest.approx(truth.log_weights.max())
+        rows = lowered.lift_rows(
+            finish(finish(matchings.sampler(lowered, Allowance()))(4000, np.random.default_rng(0)))
+        )
+        assert (lowered.source.log_weights(rows) > -np.inf).all()
+        shares = np.concatenate(
+            [np.bincount(own, None, k) for own, k in zip(rows.T, lowered.source.states, strict=True)]
+        )
+        assert shares / 4000 == pytest.approx(truth.marginals, abs=0.04)
+
+
+def test_a_wide_matching_has_its_maximum_and_exact_samples():
+    order = np.random.default_rng(0).permutation(40)
+    closeness = np.exp(-np.abs(np.arange(40) - order[:, None]) / 7)
+    best = cumulant.map(cumulant.matchings(weights=closeness), budget=cumulant.Budget(seconds=60))
+    assert best.log_weight.exact and list(map(int, best.assignment.values())) == order.tolist()
+    drawn = cumulant.sample(cumulant.matchings(weights=1 - np.eye(18)), count=50, budget=cumulant.Budget(seconds=60))
+    assert drawn.exact and (np.sort(drawn.samples) == np.arange(18)).all() and (drawn.samples != np.arange(18)).all()
+    with pytest.raises(cumulant.ZeroProbability):
+        cumulant.map(cumulant.matchings(weights=np.where((np.arange(12) < 5)[:, None], np.arange(12) < 4, 1.0)))
+
+
+def test_plan_knows_the_sums_that_use_the_types():
+    rng = np.random.default_rng(0)
+    network = cumulant.noisy_or_network(priors=[0.1] * 60, strengths=rng.random((60, 60)), leaks=0.01)
+    planned = cumulant.plan(network, evidence={f"E{k}": 1 for k in range(8)}, budget=cumulant.Budget(seconds=4))
+    assert planned.exact_fits and planned.width == 8
+    assert cumulant.plan(cumulant.matchings(weights=rng.random((20, 20))), budget=cumulant.Budget(4, 300)).width == 20
 
 
 def test_derangements_are_counted():

@@ -1,4 +1,4 @@
-"""The trellis, the tilts and the beam against sums in 60 digits, with extreme weights and at every early stop."""
+"""The trellis, tilts, beam and prices against sums in 60 digits, with extreme weights and at every early stop."""
 
 import itertools
 
@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import cumulant
+from cumulant.maxima import assignment
 from cumulant.methods.decoding.code import Code, bit_logs, roles
 from cumulant.methods.decoding.decoder import Decoder
 from cumulant.methods.diagnosis import branching, solver
 from cumulant.methods.diagnosis.network import Network
 from cumulant.model.conditioning import condition
 from cumulant.solving.pausing import finish
-from cumulant.solving.steps import Task, lift
+from cumulant.solving.steps import Allowance, Task, lift
 from tests.typed_models import weight
 
 BITS = 7
@@ -77,3 +78,17 @@ def test_every_claim_about_a_code_holds(seed):
         for each in filter(None, found):
             constant, margin = lowered.visible.graph.constant, lowered.margin(each.lower)
             assert constant + each.lower - margin <= truth <= constant + each.upper + margin
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_prices_bound_the_heaviest_matching(seed, monkeypatch):
+    monkeypatch.setattr(assignment, "_SETTLED", [0.0, np.inf][seed % 2])
+    rng = np.random.default_rng(seed)
+    logs = (rng.normal(size=(5, 6)) + 3 * rng.normal(size=6)) * rng.choice([1e-9, 1, 1e9]) + rng.choice([0, 1e9])
+    factors = [{"scope": [str(v)], "values": row} for v, row in enumerate(logs)]
+    factors.append({"type": "all_different", "scope": list("01234")})
+    lowered = condition(cumulant.factor_graph(scale="log", variables=[{"states": 6}] * 5, factors=factors).graph)
+    with mpmath.workdps(60):
+        truth = max(mpmath.fsum(logs[range(5), taken]) for taken in itertools.permutations(range(6), 5))
+    last = lift(list(assignment.maximise(lowered, Allowance()))[-1], lowered)
+    assert last.lower <= truth <= last.upper

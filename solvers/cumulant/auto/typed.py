@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from cumulant.errors import BudgetTooSmall
+from cumulant.exact.planning.needs import Needs
 from cumulant.exact.solver import prepare
 from cumulant.exact.trellis import matchings
 from cumulant.methods.bethe import solver as bethe
@@ -17,7 +18,7 @@ from cumulant.methods.permanent import solver as permanent
 from cumulant.model.conditioning import Lowered, condition
 from cumulant.numerics.kernels import Floats, clock
 from cumulant.propagation import rules
-from cumulant.solving.pausing import as_steps
+from cumulant.solving.pausing import as_steps, finish
 from cumulant.solving.steps import Solver, Step, Steps, Task, lifted, within
 from cumulant.structure.recognition import Recognised
 
@@ -85,6 +86,18 @@ def _summed(lowered: Lowered, task: Task, seconds: float) -> Steps:
         prepared = yield from prepare(task, 2 * _PLANNING_SHARE)
         if prepared.fits and prepared.needs.seconds < seconds:
             yield from prepared.run()
+
+
+def trellis_needs(lowered: Lowered, wants_beliefs: bool) -> Needs | None:
+    """Of the sum that `solve` tries beside elimination, if there is one that any memory could hold."""
+    if not lowered.graph.factor_count:
+        return None
+    if network := Network.of(lowered):
+        needs: Needs | None = diagnosis.needs(network, wants_beliefs)
+    else:
+        code = finish(Question.of(lowered))
+        needs = code.needs(wants_beliefs) if code else matchings.needs(lowered, wants_beliefs)
+    return needs if needs is not None and needs.memory < math.inf else None
 
 
 def _trellis(lowered: Lowered, network: Network | None, code: Question | None) -> Callable[[Task, float], Steps]:

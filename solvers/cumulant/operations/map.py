@@ -10,7 +10,7 @@ import numpy as np
 
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge
 from cumulant.limits import MAX_ALTERNATIVES, MAX_ANSWER_NUMBERS
-from cumulant.maxima import alternatives, marginal_map, most_probable
+from cumulant.maxima import alternatives, assignment, marginal_map, most_probable
 from cumulant.model.conditioning import Conditioned, Lowered, condition
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.interventions import Interventions, intervened
@@ -134,7 +134,7 @@ class _Search:
         saved = journal.load(_SAVED)
         start = (float(saved["lower"]), np.array(saved["state"])) if saved and saved["layout"] == layout else None
         if self._maximised.all():
-            steps = most_probable.maximise(graph, allowance, start[1] if start else None, _upper_bounds)
+            steps = self._jointly(allowance, start[1] if start else None)
         elif (explanation := self._explanation()) is not None:
             steps = explanation.steps(allowance, start[1] if start else None)
         else:
@@ -144,6 +144,16 @@ class _Search:
                 if "assignment" in step.extras:
                     journal.save(_SAVED, {"state": step.extras["assignment"], "lower": step.lower, "layout": layout})
                 yield step
+
+    def _jointly(self, allowance: Allowance, start: Ints | None) -> Steps:
+        lowered = self._conditioned
+        for step in assignment.maximise(lowered, allowance) if isinstance(lowered, Lowered) else ():
+            if "assignment" in step.extras:
+                step = replace(step, extras={"assignment": (start := step.extras["assignment"][self._order])})
+            yield step
+            if step.converged:
+                return
+        yield from most_probable.maximise(self._graph, allowance, start, _upper_bounds)
 
     def _explanation(self) -> Any:
         """Of a two-layer noisy-OR network, if only hidden variables are to be summed."""

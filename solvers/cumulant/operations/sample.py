@@ -9,11 +9,12 @@ import numpy as np
 from cumulant.errors import BudgetTooSmall, InvalidRequest, TooLarge
 from cumulant.exact import decode
 from cumulant.exact.search import solver as search
+from cumulant.exact.trellis import matchings
 from cumulant.limits import MAX_ANSWER_NUMBERS
-from cumulant.model.conditioning import Conditioned
+from cumulant.model.conditioning import Conditioned, Lowered
 from cumulant.model.evidence import Evidence, Likelihoods, log_likelihoods
 from cumulant.model.interventions import Interventions, intervened
-from cumulant.model.leaves import condition_to_sample
+from cumulant.model.leaves import Ancestral, condition_to_sample
 from cumulant.model.model import Model
 from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.operations.outputs.notebook import Result
@@ -27,6 +28,7 @@ from cumulant.solving.budget import Budget, Control
 from cumulant.solving.diagnostics import Diagnostics
 from cumulant.solving.driver import Driver
 from cumulant.solving.options import Options
+from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Allowance, Step, Steps, Task
 
 _BYTES_PER_NUMBER = 24
@@ -96,8 +98,10 @@ class _Rows:
     def steps(self) -> Steps:
         graph, count, seconds = self._conditioned.graph, self._count, self._driver.budget.seconds
         allowance = Allowance(self._driver.allowance().memory, self._driver.control.threads, lambda: seconds / 2)
+        core = self._conditioned.core if isinstance(self._conditioned, Ancestral) else self._conditioned
+        draw = (yield from as_steps(matchings.sampler(core, allowance))) if isinstance(core, Lowered) else None
         try:
-            yield from self._draw_exactly(lambda some, random: decode.sample(graph, some, random, allowance))
+            yield from self._draw_exactly(draw or (lambda some, random: decode.sample(graph, some, random, allowance)))
         except BudgetTooSmall:
             memory = allowance.memory - _BYTES_PER_NUMBER * count * graph.variable_count / 2
             allowance = replace(allowance, memory=memory)

@@ -5,25 +5,29 @@ that allow at most one to be on.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulant.exact.planning.needs import Needs
 from cumulant.exact.trellis.passes import ONE
 from cumulant.exact.trellis.trellis import Edges, Trellis, narrow_order
 from cumulant.model.conditioning import Lowered
 from cumulant.model.graph import Beliefs
 from cumulant.model.typed import ALL_DIFFERENT, COUNT, TypedFactors
 from cumulant.numerics import ragged, rounding
-from cumulant.numerics.kernels import FloatRows, Floats
-from cumulant.solving.pausing import as_steps
-from cumulant.solving.steps import Step, Steps, Task
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows
+from cumulant.solving.pausing import Pausing, as_steps
+from cumulant.solving.steps import Allowance, Step, Steps, Task
 from cumulant.structure.embedding import two_colouring
 
 METHOD = "exact"
+_CELLS_AT_ONCE = 10**6  # draws times edges, between pauses
+
+Draw = Callable[[int, np.random.Generator], Generator[Step, None, IntRows]]
 
 
 class Matching(NamedTuple):
@@ -55,9 +59,7 @@ def solve(lowered: Lowered, task: Task, seconds: float = math.inf) -> Steps:
 
 def sum_of(matching: Matching, magnitude: float, task: Task, seconds: float = math.inf) -> Steps:
     wants_beliefs = task.wants != "log_z"
-    trellis, columns, rows, constant = min(
-        (_oriented(matching, side) for side in (0, 1)), key=lambda o: o[0].seconds(False)
-    )
+    trellis, columns, rows, constant = _quicker_side(matching)
     if not trellis.fits(task.allowance, seconds, wants_beliefs):
         return
     total = yield from as_steps(trellis.sum(columns, rows, wants_beliefs), METHOD)
@@ -70,6 +72,44 @@ def sum_of(matching: Matching, magnitude: float, task: Task, seconds: float = ma
     if wants_beliefs:
         _, edges = yield from as_steps(trellis.marginals(total), METHOD)
         yield replace(step, converged=True, beliefs=lambda: matching.beliefs(edges))
+
+
+def needs(lowered: Lowered, wants_beliefs: bool) -> Needs | None:
+    return None if (matching := read(lowered)) is None else _quicker_side(matching)[0].needs(wants_beliefs)
+
+
+def sampler(lowered: Lowered, allowance: Allowance) -> Pausing[Draw | None]:
+    """Draws the visible variables, if the model is a matching whose sum fits the budget."""
+    if (matching := read(lowered)) is None:
+        return None
+    trellis, columns, rows, _ = _quicker_side(matching)
+    if (
+        not trellis.fits(allowance, math.inf, True)
+        or not (total := (yield from trellis.sum(columns, rows, True))).is_exact
+    ):
+        return None
+
+    def draw(count: int, random: np.random.Generator) -> Pausing[IntRows]:
+        edges, drawn = (yield from trellis.draw(total, count, random)), []
+        for some in np.array_split(edges, 1 + count * len(matching.logs) // _CELLS_AT_ONCE):
+            chosen = np.zeros((len(some), len(matching.logs) + 1))  # the last is for a column that takes no edge
+            np.put_along_axis(chosen, some, 1.0, axis=1)
+            drawn.append(states_of(matching, chosen[:, :-1], lowered))
+            yield
+        return np.concatenate(drawn)
+
+    return lambda count, random: as_steps(draw(count, random), METHOD)
+
+
+def states_of(matching: Matching, chosen: FloatRows, lowered: Lowered) -> IntRows:
+    """The visible variables' states, for each row that has a 1 for each edge that is taken."""
+    graph = lowered.visible.graph
+    places = np.flatnonzero(matching.beliefs(chosen.ravel()).variables) % len(graph.unary)
+    return (places.reshape(-1, graph.variable_count) - graph.state_start[:-1]).astype(np.int32)
+
+
+def _quicker_side(matching: Matching) -> tuple[Trellis, FloatRows, FloatRows, float]:
+    return min((_oriented(matching, side) for side in (0, 1)), key=lambda each: each[0].seconds(False))
 
 
 def _oriented(matching: Matching, side: int) -> tuple[Trellis, FloatRows, FloatRows, float]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulant.exact.planning.needs import Needs
 from cumulant.exact.trellis import passes
 from cumulant.exact.trellis.passes import ONE, Layout, Masses, Weights
 from cumulant.model.frontier import open_counts, reading_order
 from cumulant.numerics import ragged
-from cumulant.numerics.kernels import FloatRows, Floats, Ints, Longs
+from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs
 from cumulant.numerics.rounding import EPSILON
 from cumulant.solving import costs
 from cumulant.solving.pausing import Pausing
@@ -24,6 +25,7 @@ _SAFE_LOG = -550.0  # of a sum in which all the floors together are less than a 
 _STEP_WORK = 3e7  # entries passed over between pauses
 _SCALAR_EDGE = 3.0  # the work of an edge under ONE, whose loop is not vector code
 _CACHED_ENTRIES = 2**19  # of α that are kept whole; more are computed again from checkpoints
+_DRAWS_AT_ONCE = 10_000  # between pauses
 _ORDERS, _WORK_PER_ORDER = 24, 2e4  # the most to try, and the work that repays each, for each row
 
 
@@ -94,6 +96,9 @@ class Trellis:
         in_time = self.seconds(with_masses) <= min(seconds, allowance.seconds_left())
         return in_time and self.memory(with_masses) <= allowance.memory
 
+    def needs(self, with_masses: bool) -> Needs:
+        return Needs(self.bits, self.memory(with_masses), self.seconds(with_masses))
+
     def memory(self, with_masses: bool) -> float:
         if self.bits > MOST_BITS:
             return math.inf
@@ -160,17 +165,9 @@ class Trellis:
         """Each column's probabilities of off and on, and under ONE each edge's of being chosen."""
         layout, weights, betas = self._layout, total.weights, np.ones((2, 1 << self.bits))
         masses = Masses(np.empty((len(self.order), 2)), np.zeros(len(self._edges)))
-        space = np.empty(int(max(self._sizes[begin : end + 1].sum() for begin, end in pairwise(self._cuts))))
+        space = self._room_for_a_stretch()
         for pauses, checkpoint in zip(self._pauses[::-1], total.checkpoints[::-1], strict=True):
-            places, space[: len(checkpoint)] = (
-                ragged.starts(self._sizes[pauses[0] : pauses[-1]].astype(int)),
-                checkpoint,
-            )
-            parts = [(begin, places[begin - pauses[0] : end - pauses[0] + 1]) for begin, end in pairwise(pauses)]
-            for begin, own in parts:
-                passes.forward(layout, weights, begin, own, space)
-                yield
-            for begin, own in parts[::-1]:
+            for begin, own in (yield from self._replay(weights, pauses, checkpoint, space))[::-1]:
                 passes.backward(layout, weights, begin, own, space, betas, masses)
                 yield
         totals, columns, edges = masses.columns.sum(axis=1), np.empty_like(masses.columns), np.empty(len(self._edges))
@@ -178,3 +175,47 @@ class Trellis:
         if layout.rule == ONE:
             edges[self._edges] = masses.edges * np.repeat(weights.columns[:, 1] / totals, np.diff(layout.edge_start))
         return columns, edges
+
+    def draw(self, total: Sum, count: int, random: np.random.Generator) -> Pausing[IntRows]:
+        """Under ONE, the edge that each column takes in each of `count` draws, or -1. The columns are in `order`."""
+        states, chosen = np.zeros(count, np.int64), np.empty((count, len(self.order)), np.int32)
+        space = self._room_for_a_stretch()
+        for pauses, checkpoint in zip(self._pauses[::-1], total.checkpoints[::-1], strict=True):
+            parts = yield from self._replay(total.weights, pauses, checkpoint, space)
+            for step, place in [(begin + k, at) for begin, own in parts for k, at in enumerate(own[:-1])][::-1]:
+                alpha, item = space[place:][: 1 << self._layout.widths[step]], self._layout.items[step]
+                for first in range(0, count, _DRAWS_AT_ONCE):
+                    some = slice(first, first + _DRAWS_AT_ONCE)
+                    earlier, weights, edges = self._ways_into(states[some, None], item, total.weights)
+                    sums = (weights * np.where(earlier < len(alpha), alpha[earlier % len(alpha)], 0.0)).cumsum(axis=1)
+                    way = (sums < (1 - random.random((len(sums), 1))) * sums[:, -1:]).sum(axis=1)
+                    states[some] = earlier[np.arange(len(way)), way]
+                    if item >= 0:
+                        chosen[some, item] = edges[way]
+                    yield
+        return chosen
+
+    def _ways_into(self, states: NDArray, item: int, weights: Weights) -> tuple[NDArray, NDArray, NDArray]:
+        """The states from which a step under ONE leads to these, with each way's weight and edge."""
+        layout = self._layout
+        if item < 0:
+            bit = layout.closed_bits[~item]
+            return states + (states >> bit << bit) + [0, 1 << bit], weights.rows[~item], np.full(2, -1)
+        own, (off, on) = slice(*layout.edge_start[item : item + 2]), weights.columns[item]
+        masks = np.append(0, 1 << layout.edge_bits[own])
+        chances = np.append(off, on * layout.strengths[own]) * (states & masks == masks)
+        return states ^ masks, chances, np.append(-1, self._edges[own])
+
+    def _room_for_a_stretch(self) -> Floats:
+        return np.empty(int(max(self._sizes[begin : end + 1].sum() for begin, end in pairwise(self._cuts))))
+
+    def _replay(
+        self, weights: Weights, pauses: list[int], checkpoint: Floats, space: Floats
+    ) -> Pausing[list[tuple[int, Longs]]]:
+        """Leaves every α of a stretch in `space`. Gives the first step and the places of each run between pauses."""
+        places, space[: len(checkpoint)] = ragged.starts(self._sizes[pauses[0] : pauses[-1]].astype(int)), checkpoint
+        parts = [(begin, places[begin - pauses[0] : end - pauses[0] + 1]) for begin, end in pairwise(pauses)]
+        for begin, own in parts:
+            passes.forward(self._layout, weights, begin, own, space)
+            yield
+        return parts

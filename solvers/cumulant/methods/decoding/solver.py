@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cumulant.exact.planning.needs import Needs
 from cumulant.methods.decoding.code import Code, bit_logs, is_code, roles
 from cumulant.methods.decoding.decoder import Decoded, Decoder
 from cumulant.model.conditioning import Lowered
@@ -41,11 +42,16 @@ class Question:
     def _undecided(self, found: Decoded) -> Floats:
         return found.beliefs[self._visible.counts > 1].ravel()
 
+    def needs(self, wants_beliefs: bool) -> Needs:
+        """Of `exactly`."""
+        seconds = self._decoder.seconds(np.full(len(self._logs), wants_beliefs))
+        return replace(self._decoder.code.trellis.needs(wants_beliefs), seconds=seconds)
+
     def exactly(self, task: Task, seconds: float = math.inf) -> Steps:
         """Nothing, unless the trellis fits the budget."""
         decoder, wanted = self._decoder, np.full(len(self._logs), task.wants != "log_z")
-        fits = decoder.code.trellis.memory(bool(wanted.any())) <= task.allowance.memory
-        fits &= decoder.seconds(wanted) <= min(seconds, task.allowance.seconds_left())
+        needs = self.needs(bool(wanted.any()))
+        fits = needs.memory <= task.allowance.memory and needs.seconds <= min(seconds, task.allowance.seconds_left())
         if fits and (found := (yield from as_steps(decoder.exactly(self._logs, wanted)))) is not None:
             beliefs = (lambda: Beliefs(self._undecided(found))) if wanted.any() else None
             yield replace(self._step("exact", found), exact=True, converged=True, beliefs=beliefs)

@@ -2,10 +2,12 @@
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from cumulant.exact.planning.needs import Needs
 from cumulant.exact.trellis.passes import OR
 from cumulant.exact.trellis.trellis import Sum, Trellis, narrow_order
 from cumulant.methods.diagnosis import quickscore
@@ -25,8 +27,7 @@ _SAMPLING_SHARE = 0.2  # of the time: it steadies the beliefs, and the rest narr
 
 def exactly(network: Network, task: Task, seconds: float = math.inf) -> Steps:
     """Nothing, unless the trellis fits the budget."""
-    (edges, leaks), allowance, wants_beliefs = network.present, task.allowance, task.wants != "log_z"
-    trellis = Trellis(OR, edges, len(leaks), narrow_order(edges, len(leaks), len(network.causes)))
+    trellis, allowance, wants_beliefs = _trellis(network), task.allowance, task.wants != "log_z"
     if not trellis.fits(allowance, seconds, wants_beliefs):
         return
     total = yield from as_steps(trellis.sum(np.exp(network.logs), network.present.ends, wants_beliefs), METHOD)
@@ -58,6 +59,18 @@ def exactly(network: Network, task: Task, seconds: float = math.inf) -> Steps:
         return
     lower, upper = bounds[0] - error, bounds[1] + error  # the width also bounds the beliefs' error
     yield Step(METHOD, lower, upper, value, exact=True, converged=True, beliefs=lambda: network.beliefs(causes, absent))
+
+
+def needs(network: Network, wants_beliefs: bool) -> Needs:
+    """Of `exactly`."""
+    own = (trellis := _trellis(network)).needs(wants_beliefs)
+    unobserved = min(quickscore.seconds(network), len(network.leaves) * trellis.seconds(False))
+    return replace(own, seconds=own.seconds + wants_beliefs * unobserved)
+
+
+def _trellis(network: Network) -> Trellis:
+    edges, leaks = network.present
+    return Trellis(OR, edges, len(leaks), narrow_order(edges, len(leaks), len(network.causes)))
 
 
 def bounded(network: Network, task: Task) -> Steps:
