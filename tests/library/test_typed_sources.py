@@ -76,6 +76,7 @@ def test_noisy_max_in_bif():
         ("cnf", "p cnf 3 1\nc p show 1 2 0\n1 2 0", "line 2: projected counts are not supported"),
         ("cnf", "p cnf 3 1\n\n1 4 0", "line 3: a literal must be a whole number from -3 to 3"),
         ("cnf", "p cnf 3 1\n0.5 1 2 0", "line 2: a literal must be a whole number"),
+        ("cnf", "p cnf 3 1\n1 2 0\n0\n", "line 3: this 0 is an empty clause beyond the 1 declared"),
         ("cnf", "p cnf 3 2\n1 2 0", "the file ends after 1 of its 2 clauses"),
         ("cnf", "p cnf 3 2\n1 2\nx 1 3 0", "line 3: the clause before this line does not end in 0"),
         ("cnf", "p cnf 3 0\nc p weight 1 -0.5 0", "line 2: a weight must be 0, or from"),

@@ -101,6 +101,8 @@ def read(data: bytes) -> Model:
     is_xor, clause_of, literals = _clauses(file, count)
     if len(is_xor) < declared:
         file.fail(len(file.numbers), f"the file ends after {len(is_xor):,} of its {declared:,} clauses.")
+    if len(is_xor) == declared + 1 and not is_xor[-1] and declared not in clause_of[-1:]:
+        file.fail(len(file.numbers) - 1, f"this 0 is an empty clause beyond the {declared:,} declared. Remove it.")
     if declared not in (len(is_xor), (~is_xor).sum()):
         lines.warnings.append(f"The file declares {declared:,} clauses and has {len(is_xor):,}, which are all used.")
     model = typed_arrays.build(
