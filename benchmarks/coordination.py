@@ -98,6 +98,9 @@ def measure(postgres: Postgres, count: int, seconds: float, folder: str) -> None
             flush=True,
         )
     finally:
+        for worker in workers:
+            if worker.is_alive():
+                psutil.Process(worker.pid).suspend()  # or it would replace its solver
         for process in psutil.Process().children(recursive=True):
             process.kill()
 
