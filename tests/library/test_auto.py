@@ -11,7 +11,7 @@ from cumulant.solving.driver import Driver
 from cumulant.solving.race import Runner, race
 from cumulant.solving.steps import Step, Task
 from tests.enumeration import grid_edges
-from tests.lanes import lower_lane
+from tests.lanes import variational_lane
 
 
 def glass(side, coupling=1.0):
@@ -79,5 +79,5 @@ def test_the_lower_side_finds_the_ordered_phase_that_bp_misses():
     model = cumulant.pairwise(scale="log", unary=np.zeros((400, 8)), edges=edges, pairwise=1.5 * np.eye(8))
     task = Task(model.graph)
     task.findings.marginals = model.graph.unary_beliefs()
-    steps = (step for step in lower_lane(task) if step.method == "directed" and step.has_news)
+    steps = (step for step in variational_lane(task) if step.method == "directed" and step.has_news)
     assert any(step.lower > 1.5 * len(edges) for step in itertools.islice(steps, 60))

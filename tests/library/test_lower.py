@@ -25,7 +25,7 @@ from cumulant.solving.steps import Allowance, Task
 from cumulant.structure import feasible, subgraph
 from cumulant.structure.couplings import stand_in
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
-from tests.lanes import lower_lane
+from tests.lanes import variational_lane
 
 AGREE = np.array([1.0, -1, -1, 1])
 
@@ -233,10 +233,10 @@ def test_passes_over_a_directed_q_never_lower_its_bound(seed, price):
 @given(seeds, strategies.sampled_from([2e4, 1e8]))
 def test_the_best_bound_holds_at_every_step(seed, memory):
     graph = solver_graph(seed)
-    checked(itertools.islice(lower_lane(Task(graph, allowance=Allowance(memory))), 2000), Truth(graph))
+    checked(itertools.islice(variational_lane(Task(graph, allowance=Allowance(memory))), 2000), Truth(graph))
 
 
 def test_a_small_directed_q_is_nearly_exact_on_a_wider_grid():
     graph = glass(grid_edges(18, 18))
-    steps = bounds(lower_lane(Task(graph, allowance=Allowance(2e6))), 3000)
+    steps = bounds(variational_lane(Task(graph, allowance=Allowance(2e6))), 3000)
     assert log_z(graph) - 0.2 < max(step.lower for step in steps) < log_z(graph)

@@ -67,7 +67,7 @@ def test_the_lower_bound_counts_every_mode_of_a_cold_magnet(states):
     graph = cumulant.pairwise(
         scale="log", unary=np.zeros((144, states)), edges=edges, pairwise=6 * np.eye(states)
     ).graph
-    steps = portfolio.solve(Task(graph, allowance=Allowance(2e6)))
+    steps = portfolio.solve(Task(graph, allowance=Allowance(2e6, seconds_left=lambda: 60.0)))
     step = next(step for step in steps if step.beliefs and step.lower > 6 * len(edges) + np.log(states) - 0.01)
     assert step.beliefs().variables == pytest.approx(1 / states)
     steps.close()

@@ -53,7 +53,8 @@ def test_cutset_gives_q_a_component_for_each_mode(patient, monkeypatch):
     assert first.iterations == 1 and float(Oracle.of_graph(graph).log_z) - first.lower < 0.01
 
 
-def test_cutset_ends_and_names_the_budget_where_it_cannot_catch_up():
+def test_cutset_ends_and_names_the_budget_where_it_cannot_catch_up(monkeypatch):
+    monkeypatch.setattr(cutset, "clock", itertools.chain([0.0], itertools.repeat(5e4)).__next__)  # half is spent
     rng = np.random.default_rng(0)
     graph = complete(rng, 9, lambda: rng.normal(size=4))
     task = Task(graph, Options(i_bound=1), wants="log_z")

@@ -104,7 +104,7 @@ def test_bif_rows_in_any_order():
         assert ask(model, evidence={"rain": rain, "wind": wind}).beliefs["wet"]["yes"] == pytest.approx(wet)
 
 
-@pytest.mark.parametrize("total", [0.9999, 2])
+@pytest.mark.parametrize("total", [0.9998, 2])
 @pytest.mark.parametrize("outputs", [[], ["beliefs"], ["trace"], ["beliefs", "trace"]])
 def test_rows_that_miss_one_are_used_as_written_with_a_warning(total, outputs):
     model = network(f"(no, calm) 1, 0; (no, gale) 1, 0; (yes, calm) {total}, 0; (yes, gale) 0, {total};")

@@ -211,7 +211,8 @@ def test_only_a_rho_that_forests_have_gives_an_upper_bound(client):
 
 def test_the_openapi_document_has_no_default_that_a_generator_would_require(client):
     schemas = client.get("/openapi.json").json()["components"]["schemas"]
-    assert "'default':" not in str(schemas)
+    fields = [field for schema in schemas.values() for field in schema.get("properties", {}).values()]
+    assert fields and "'default':" not in str(fields)  # a sparse factor has a field of that name
     assert schemas["Budget"]["properties"]["seconds"]["description"].endswith("By default 10.")
 
 
