@@ -29,7 +29,8 @@ from tests.service.helpers import chain, ising, job_when, on_every_operation, st
 def spin_glass(side: int) -> dict[str, Any]:
     random = np.random.default_rng(side)
     edges = grid_edges(side, side, random)
-    return ising(side * side, edges, random.uniform(-1, 1, len(edges)))
+    fields = random.uniform(-0.5, 0.5, side * side)  # without which it has a closed form
+    return ising(side * side, edges, random.uniform(-1, 1, len(edges))) | {"fields": fields}
 
 
 def spins(count: int, edges: np.ndarray) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from cumulant.solving.steps import Allowance, Step, Steps, Task, lifted, within
 from cumulant.structure.feasible import is_constrained
 from cumulant.structure.symmetries import find_symmetry
 
-_LOWER_MEMORY, _ESTIMATE_MEMORY = 0.3, 0.2  # shares; the upper bound has the rest
+_ESTIMATE_MEMORY = 0.2  # the share for the estimates, if they run: less leaves the sampler fewer particles
+_LOWER_MEMORY = 0.36  # of the bounds' memory; the upper one has the rest
 _LEAST_SHARE = 0.25  # of the bounds' time: the slower side may be building something better
 _HELPED_SHARE = 0.05  # for the upper bound while another worker has it too: more loses less if that one leaves
 _PRECISE = 3e-3  # an error below which more time does more for the bounds
@@ -100,9 +101,9 @@ class _Lanes:
     def _own_steps(self) -> Steps:
         """The two sides share the memory, and if that is what holds the upper one back, they take it in turn."""
         task, began, threads = self._task, clock(), self._bound_threads
-        below, above = self._below, self._above
-        lower = Runner(lane("lower", self._given(_LOWER_MEMORY, threads // 2)), lambda: below.share(above))
-        upper_task = self._given(self._bound_memory - _LOWER_MEMORY, threads - threads // 2)
+        below, above, memory = self._below, self._above, self._bound_memory
+        lower = Runner(lane("lower", self._given(_LOWER_MEMORY * memory, threads // 2)), lambda: below.share(above))
+        upper_task = self._given((1 - _LOWER_MEMORY) * memory, threads - threads // 2)
         # Under constraints the lower bound gains more from further starts than from memory, so it is not stopped.
         keeps_lower = is_constrained(task.graph) and not task.certificate
         upper = Runner(
@@ -120,7 +121,7 @@ class _Lanes:
         with closing(estimating), blas_threads(max(task.allowance.threads // 3, 1)):  # a share for each lane
             yield from self._race([lower, upper, estimates], wants_more_memory)
             if not task.certificate:
-                alone = self._given(self._bound_memory, threads, 1 - self._estimate_share)
+                alone = self._given(memory, threads, 1 - self._estimate_share)
                 turn = (clock() - began) * (1.0 if task.allowance.threads > 1 else 0.5)
                 has_time = alone.allowance.seconds_left() > _TURNS_FOR_PARTS * turn and not keeps_lower
                 in_turn, estimates.service = Runner((_by_parts if has_time else _in_turn)(alone), lambda: 1), 0.0
