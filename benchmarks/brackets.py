@@ -2,7 +2,7 @@
 
     python -m benchmarks.brackets FOLDER... [--match REGEX]
     python -m benchmarks.brackets [--seed 0] [--scale 1]        on `benchmarks.families`, with no peers
-    python -m benchmarks.brackets FOLDER --seconds 60 --plot docs/images/width.png
+    python -m benchmarks.brackets FOLDER --seconds 60 --plot width.png
 
 With our bracket [L, U], the width score is (U - L) / (upper - lower) and the upper side's is (U - L) / (upper - L).
 U - L counts as at least a hundredth of upper - L.
