@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pytest
 import schemathesis
-from hypothesis import settings
+from hypothesis import given, settings, strategies
 from schemathesis.specs.openapi import checks
 
 from cumulant_service.operations import OPERATIONS
 from cumulant_service.server.app import describe_app
 
 DOCUMENT = describe_app().openapi()
+API = schemathesis.openapi.from_dict(DOCUMENT)
 CHECKS = [
     schemathesis.checks.not_a_server_error,
     checks.status_code_conformance,
@@ -31,7 +32,13 @@ def test_each_operation_declares_its_answer_and_its_job(operation):
     assert {"200", "202"} <= route["responses"].keys()
 
 
-@schemathesis.openapi.from_dict(DOCUMENT).parametrize()
+# Schemathesis's own parametrisation gives every route one id, and xdist then runs only one of them.
+@pytest.mark.parametrize(("path", "method"), [(path, method) for path in API for method in DOCUMENT["paths"][path]])
 @settings(max_examples=int(os.environ.get("API_EXAMPLES", 10)))
-def test_generated_requests_get_no_500_and_no_answer_outside_the_schema(server, case):
+@given(strategies.data())
+def test_generated_requests_get_no_500_and_no_answer_outside_the_schema(server, path, method, data):
+    route = API[path][method]
+    case = data.draw(
+        strategies.one_of([route.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode])
+    )
     case.call_and_validate(base_url=server.url, checks=CHECKS)
