@@ -1,6 +1,7 @@
 """Outputs of a model that is treated as too wide to sum: their errors, their warnings, and that they agree."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -126,3 +127,19 @@ def test_parameters_that_are_not_exact_have_an_entry_among_the_errors():
     assert relaxed.diagnostics.errors == {"theta": None, "fenchel_young_gap": None}
     nearest = cumulant.project(MODEL, family=spins(EDGES[:1], np.zeros(1), np.zeros(12)), budget=LONG)
     assert nearest.diagnostics.errors == {"theta": None, "model": None}
+
+
+def test_the_sampler_does_not_write_out_a_shared_table_that_would_pass_its_memory():
+    random, request = np.random.default_rng(0), {"method": {"name": "monte_carlo", "max_iterations": 1}, "outputs": []}
+
+    def chain(length):
+        tables = {"unary": random.normal(size=(length, 50)), "pairwise": random.normal(size=(50, 50))}
+        return cumulant.pairwise(scale="log", edges=grid_edges(1, length), **tables)
+
+    cumulant.infer(chain(3), **request)  # which loads the kernels
+    model = chain(1000)
+    tracemalloc.start()
+    cumulant.infer(model, budget=cumulant.Budget(2, memory_mb=64), **request)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64 * 2**20

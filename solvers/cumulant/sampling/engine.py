@@ -65,7 +65,7 @@ class Engine:
         most_rows = int(min(_KEPT_NUMBERS / size, _KEPT_ROWS, self._spare / (1000 * size)))
         self._measurer = Measurer(self._moves, task.wants, self._rows, most_rows)
         self._paths = Paths(self._moves, self.contest, self._spare / 2, task.findings, self._random)
-        self._paths.plan((yield from ancestral_order(task.graph)))
+        self._paths.plan((yield from ancestral_order(task.graph, self._spare)))
 
     def advance(self) -> Pausing[tuple[Arm, list[Replica]]]:
         """One more round of runs."""

@@ -1,5 +1,6 @@
 """The Bayesian network that a graph is, or mostly is: each factor's child, and an order with parents first."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from cumulant.structure.row_sums import row_sums
 
 NORMALISED = 1e-2  # how far a row's log-sum may be off, as in a file with two digits
 _LEAST_SHARE = 0.5  # of the factors that must be conditionals of one variable only
+_BYTES_PER_ENTRY, _MOST_ENTRIES = 64, 5_000_000  # the rows' sums write every table out, with no pause
 
 
 class Network(NamedTuple):
@@ -50,9 +52,10 @@ def _parents(graph: Graph, slot: Longs) -> csr_array:
     return coo_array((np.ones(len(arcs[0])), arcs), (graph.variable_count,) * 2).tocsr()
 
 
-def ancestral_order(graph: Graph) -> Pausing[Ints | None]:
+def ancestral_order(graph: Graph, memory: float = math.inf) -> Pausing[Ints | None]:
     """Parents before children. Each other factor, such as an observed child's, is completed as early as can be."""
-    if graph.factor_count > 4 * graph.variable_count:
+    is_vast = graph.entry_start[-1] > min(memory / _BYTES_PER_ENTRY, _MOST_ENTRIES)
+    if is_vast or graph.factor_count > 4 * graph.variable_count:
         return None
     ends = (ragged.reduce_rows(end, graph.tables, graph.table_start) for end in (np.maximum, np.minimum))
     # Summing out a leaf leaves a flat factor.

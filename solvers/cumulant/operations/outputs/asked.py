@@ -37,7 +37,7 @@ ABOUT_TARGET = frozenset({"information", "sensitivity"})
 FROM_SAMPLES = frozenset({"joints", "covariance", "log_weight_variance"})  # where no exact sum fits
 
 _MOST_JOINTS = 10_000
-_BYTES_PER_FACTOR_BELIEF = 100  # with the copies that the methods keep
+_BYTES_PER_FACTOR_BELIEF = 64  # with the copies that the methods keep
 
 
 @dataclass
