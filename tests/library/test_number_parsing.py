@@ -58,7 +58,7 @@ def outcome(data, run_bytes):
         return "refused"
 
 
-KEYS = st.sampled_from(["model", "factors", "values", "unary", "statistics", "terms", 'a"],\\'])
+KEYS = st.sampled_from(["model", "factors", "values", "unary", "statistics", "terms", "cases", "data", "rows", 'a"],\\'])
 LEAVES = (
     st.floats(allow_nan=False, allow_infinity=False) | st.integers(-99, 2**63) | st.sampled_from(["inf", "-inf", "]é"])
 )
@@ -81,6 +81,24 @@ def test_parsing_in_runs_refuses_what_is_no_json():
         for inserted in [b"", *(bytes([byte]) for byte in b'[]{},:"0.+-e \\\x0b')]:
             for changed in (data[:at] + inserted + data[at:], data[:at] + inserted + data[at + 1 :]):
                 assert outcome(changed, 4) == outcome(changed, 10**6), changed
+
+
+@settings(max_examples=100, deadline=None)
+@given(st.integers(1, 60), st.slices(40))
+def test_any_slice_of_a_list_in_runs_is_the_whole_list_s(run_bytes, wanted):
+    cases = [{"id": index} for index in range(40)]
+    with mock.patch.object(json_text, "RUN_BYTES", run_bytes):
+        runs = parse_json(orjson.dumps({"cases": cases}))["cases"]
+        assert isinstance(runs, json_text.Runs)
+        assert runs[wanted] == cases[wanted] and runs[-3] == cases[-3]
+
+
+@pytest.mark.parametrize("cell", [1, 0.5, 2**40, "inf", None, True])
+def test_a_large_table_s_rows_are_an_array_only_if_all_are_positions(cell):
+    rows = [[0, -1]] * 20_000 + [[1, cell]]
+    read = parse_json(orjson.dumps({"data": {"rows": rows}}))["data"]["rows"]
+    assert isinstance(read, np.ndarray) == (type(cell) is int and cell == 1)
+    assert orjson.dumps(read, option=orjson.OPT_SERIALIZE_NUMPY) == orjson.dumps(rows)
 
 
 def test_a_large_body_has_arrays_and_errors_keep_their_place():

@@ -5,7 +5,7 @@ import hashlib
 import math
 import mmap
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +17,7 @@ import cumulant
 from cumulant import formats
 from cumulant.errors import BudgetTooSmall, InvalidRequest
 from cumulant.formats import drawing, npz, packed, uai
-from cumulant.formats.document import parse_json
+from cumulant.formats.json_text import Runs, parse_json
 from cumulant.model.model import Model
 from cumulant.operations import helping
 from cumulant.operations.batches.parts import CASES
@@ -105,6 +105,8 @@ def check(parent: Parent, operation: str, fingerprint: bool) -> str:
     request = OPERATIONS[operation].parse(document)
     if request.model is not None:
         cumulant.from_dict(request.model, "model")
+    if isinstance(cases := document.get("cases"), Runs):
+        deque(cases, maxlen=0)  # they are parsed only as they are read, and a fault in the JSON is the sender's to hear
     if not fingerprint:
         return ""
     try:

@@ -1,13 +1,15 @@
 """JSON text, of any size, as Python values.
 
-A small text goes to orjson whole. In a large one, a model's long arrays of numbers become NumPy arrays, and its long
+A small text goes to orjson whole. In a large one, long arrays of numbers become NumPy arrays, and long
 lists of objects are parsed a run at a time as they are read, so memory stays within a few times the text's size.
 """
 
 import codecs
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,7 +24,7 @@ from cumulant.limits import MAX_ARITY
 RUN_BYTES = 1 << 16  # for each call of orjson: fewer calls, against more Python objects alive at once
 
 # Where the large fields are. A list stands for a list of such objects.
-_NUMBERS = "numbers"
+_NUMBERS, _POSITIONS = "numbers", "positions"
 _TABLES = [{"values": _NUMBERS}]
 _MODEL = {
     **dict.fromkeys(("fields", "edges", "couplings", "unary", "pairwise", "weights", "theta"), _NUMBERS),
@@ -30,7 +32,7 @@ _MODEL = {
     "factors": _TABLES,
     "statistics": [{"terms": _TABLES}],
 }
-_LAYOUT = {**_MODEL, "model": _MODEL}
+_LAYOUT = {**_MODEL, "model": _MODEL, "cases": [{}], "data": {"rows": _POSITIONS}}
 
 _BLANKS = re.compile(rb"[ \t\r\n]*+")
 _KEY = re.compile(rb'[ \t\r\n]*+("(?:[^"\\]++|\\.)*+")[ \t\r\n]*+:')
@@ -61,8 +63,10 @@ class _Text:
         last = self._data.rfind(brackets[1], begin, end)
         if last < 0 or self._data[begin] != brackets[0] or self._after_blanks(last + 1) < end:
             return self._parse(begin, end)
-        if layout == _NUMBERS:
+        if layout in (_NUMBERS, _POSITIONS):
             array = self._array(begin, last + 1)
+            if layout == _POSITIONS and array is not None:
+                array = _as_positions(array)
             return self._parse(begin, end) if array is None else array
         cuts = np.empty((2 * (end - begin) // RUN_BYTES + 3, 2), np.int64)
         made = split_container(self._bytes[:end], begin, RUN_BYTES, cuts)
@@ -121,8 +125,14 @@ class _Text:
         raise self._error(f"line {line_at(self._data, offset)}, column {column}: the JSON cannot be read: {cause}.")
 
 
+def _as_positions(values: NDArray[np.float64]) -> NDArray[np.int32] | None:
+    with np.errstate(invalid="ignore"):
+        positions = values.astype(np.int32)
+    return positions if (positions == values).all() else None
+
+
 class Runs(Sequence[Any]):
-    """A long JSON array, parsed as it is iterated. `orjson.dumps(..., default=list)` writes it again."""
+    """A long JSON array, parsed as it is read. `orjson.dumps(..., default=list)` writes it again."""
 
     def __init__(self, text: _Text, cuts: list[list[int]], layout: Any) -> None:
         self._text = text
@@ -133,9 +143,17 @@ class Runs(Sequence[Any]):
         return self._cuts[-1][1]
 
     def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(self._text.items(*run, self._layout) for run in pairwise(self._cuts))
+        return self._items(self._cuts)
 
     def __getitem__(self, index: Any) -> Any:
-        position = range(len(self))[index]
-        before, after = next(run for run in pairwise(self._cuts) if position < run[1][1])
-        return self._text.items(before, after, self._layout)[position - before[1]]
+        wanted = range(len(self))[index]
+        if isinstance(wanted, int):
+            return self[wanted : wanted + 1][0]
+        if not wanted:
+            return []
+        first, last = sorted(bisect_right(self._cuts, end, key=itemgetter(1)) for end in (wanted[0], wanted[-1]))
+        items = list(self._items(self._cuts[first - 1 : last + 1]))
+        return items[wanted[0] - self._cuts[first - 1][1] :: wanted.step][: len(wanted)]
+
+    def _items(self, cuts: list[list[int]]) -> Iterator[Any]:
+        return chain.from_iterable(self._text.items(*run, self._layout) for run in pairwise(cuts))

@@ -100,17 +100,19 @@ class _Batch:
     def __init__(self, asked: Asked, cases: Cases, beta: float, driver: Driver) -> None:
         self._asked, self._cases, self._beta, self._driver = asked, cases, beta, driver
         self._compiled = compiled_cases.CompiledCases(asked)
-        self._done, self._explained, self._has_model_log_z = len(cases.faults), 0, False
+        self._done, self._explained, self._has_model_log_z = 0, 0, False
         self._tempered: dict[tuple[float, Settings], Graph] = {}  # the last: its network lives as long as it does
         self._model_of = functools.lru_cache(_CUT_MODELS)(functools.partial(cut, asked.model))
 
     def answer(self, part: Part, seconds: float = math.inf) -> CaseResults:
         """The part's cases. None is begun apart from the others after `seconds`."""
         asked, cases, driver, items = self._asked, self._cases, self._driver, part.items
+        cases.load(items)
         self._part, self._until = part, driver.elapsed() + seconds
         self._results = CaseResults(cases.ids[items.start : items.stop], self._compiled, items.start)
         driver.reserve = min(len(items) * costs.WRITTEN_ROW / 4, driver.budget.seconds / 2)
         waiting = [index for index in items if index not in cases.faults]
+        self._done += len(items) - len(waiting)
         if waiting and shots.can_answer(asked, asked.model.graph):
             waiting = self._decode(waiting)
         if compiled_cases.can_answer(asked) and waiting and self._network(self._beta, (), len(waiting)):

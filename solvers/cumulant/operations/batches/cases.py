@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulant.errors import CumulantError, InvalidRequest, TooLarge
+from cumulant.formats.json_text import Runs
 from cumulant.model import fields
 from cumulant.model.evidence import log_likelihoods, state_position
 from cumulant.model.interventions import Settings, settings
@@ -34,8 +35,11 @@ class Cases:
         self.warnings: list[str] = []
         self._model, self._shared = model, shared
 
+    def load(self, items: range) -> None:
+        """Before their ids or anything else is read. So each worker of a job reads only its own parts."""
+
     def evidence(self, chosen: list[int]) -> FloatRows:
-        """A row for each of the `chosen`. Reading one may add to `faults`."""
+        """A row for each of the `chosen`, which are among the last loaded. Reading one may add to `faults`."""
         graph = self._model.graph
         rows = np.zeros((len(chosen), len(graph.unary)))
         row_of, variables, states = self._read(chosen, rows)
@@ -57,8 +61,12 @@ class ListedCases(Cases):
                 "A DataFrame goes in data."
             )
         super().__init__(model, len(cases), shared, "cases")
-        self._cases, self._slots = cases, _Slots(model)
-        for index, case in enumerate(cases):
+        self._cases, self._slots = cases if isinstance(cases, Runs) else list(cases), _Slots(model)
+
+    def load(self, items: range) -> None:
+        with fields.without_collections():
+            self._loaded, self._first = self._cases[items.start : items.stop], items.start
+        for index, case in enumerate(self._loaded, items.start):
             try:
                 self._check(index, case)
             except InvalidRequest as error:
@@ -89,7 +97,7 @@ class ListedCases(Cases):
         slots: list[int] = []
         counts = [0] * len(chosen)
         for row, index in enumerate(chosen):
-            case = self._cases[index]
+            case = self._loaded[index - self._first]
             evidence, likelihoods = case.get("evidence", {}), case.get("likelihoods")
             # True equals 1 as a key, so the types are checked first.
             if (
