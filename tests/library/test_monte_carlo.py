@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from benchmarks.families import generate
 from cumulant.errors import BudgetTooSmall
 from cumulant.exact.simplify.reduction import simplify_steps
-from cumulant.methods.mini_bucket.growth import USUAL
+from cumulant.methods.mini_bucket.recipes import USUAL
 from cumulant.model.conditioning import condition
 from cumulant.model.evidence import log_likelihoods
 from cumulant.model.graph import Graph

@@ -58,7 +58,9 @@ def outcome(data, run_bytes):
         return "refused"
 
 
-KEYS = st.sampled_from(["model", "factors", "values", "unary", "statistics", "terms", "cases", "data", "rows", 'a"],\\'])
+KEYS = st.sampled_from(
+    ["model", "factors", "values", "unary", "statistics", "terms", "cases", "data", "rows", 'a"],\\']
+)
 LEAVES = (
     st.floats(allow_nan=False, allow_infinity=False) | st.integers(-99, 2**63) | st.sampled_from(["inf", "-inf", "]é"])
 )

@@ -15,7 +15,7 @@ from cumulant.methods.mini_bucket import solver as mini_bucket
 from cumulant.methods.mini_bucket.growth import Search
 from cumulant.methods.mini_bucket.partition import Style
 from cumulant.methods.mini_bucket.regions import in_order, make_plan
-from cumulant.methods.mini_bucket.relaxation import Relaxation
+from cumulant.methods.mini_bucket.relaxation import PLAIN, Manner, Relaxation
 from cumulant.methods.semidefinite import solver as semidefinite
 from cumulant.model.graph import Graph
 from cumulant.solving.driver import Solution
@@ -28,6 +28,7 @@ from tests.enumeration import Truth, grid_edges, seeds, solver_graph
 from tests.lanes import upper_lane
 
 SPIN = np.array([1.0, -1, -1, 1])
+manners = strategies.builds(Manner, strategies.booleans(), strategies.booleans())
 
 
 def spin_glass(edges, strength, seed=0):
@@ -53,9 +54,9 @@ def checked(steps, truth, most=400):
     return solution
 
 
-def relaxed(graph, order, bits, style, i_bound=None):
+def relaxed(graph, order, bits, style, i_bound=None, manner=PLAIN):
     ordered = finish(in_order(graph, order, finish(influence.strengths(graph)), np.ones(len(order))))
-    relaxation = Relaxation(finish(make_plan(ordered, bits, style, math.inf, i_bound)), factor_beliefs=True)
+    relaxation = Relaxation(finish(make_plan(ordered, bits, style, math.inf, i_bound)), True, manner)
     finish(relaxation.start())
     return relaxation
 
@@ -74,11 +75,11 @@ def test_every_step_bounds_the_truth(seed, i_bound):
 
 
 @settings(max_examples=200, deadline=None)
-@given(seeds, strategies.floats(0, 6), strategies.sampled_from([1e-6, 0.01, 0.3]))
-def test_any_order_and_overlap_bounds_the_truth(seed, bits, overlap):
+@given(seeds, strategies.floats(0, 6), strategies.sampled_from([1e-6, 0.01, 0.3]), manners)
+def test_any_order_overlap_and_manner_bounds_the_truth(seed, bits, overlap, manner):
     graph = solver_graph(seed, variables=8)
     truth, order = Truth(graph), np.random.default_rng(seed).permutation(graph.variable_count).astype(np.int32)
-    relaxation = relaxed(graph, order, bits, Style(overlap=overlap, lead=1.0))
+    relaxation = relaxed(graph, order, bits, Style(overlap=overlap, lead=1.0), manner=manner)
     if truth.possible:
         for _ in range(8):
             assert finish(relaxation.forward()) >= truth.log_z

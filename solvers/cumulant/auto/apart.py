@@ -1,5 +1,6 @@
 """The upper bound on another worker, with all of that one's cores and memory, while a job's own has the rest."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 from cumulant.auto.lane import run_lane
 from cumulant.auto.specialists import SPECIALISTS
+from cumulant.methods.mini_bucket import moving
 from cumulant.numerics.kernels import clock
 from cumulant.solving.journal import Done, Offer, Part, Record, Worker, graph_of, graph_record, key_of
 from cumulant.solving.pausing import Pausing, is_large
@@ -75,7 +77,7 @@ def helper(plan: Record, allowance: Allowance) -> Worker:
         return allowance.seconds_left() - _EARLY_SECONDS
 
     task = Task(graph_of(plan), allowance=replace(allowance, seconds_left=seconds_left), wants="log_z")
-    steps = run_lane(SPECIALISTS, "upper", task)
+    steps = itertools.chain(run_lane(SPECIALISTS, "upper", task), moving.go_on(task))
     best, has_ended = Step("auto"), False
 
     def work(part: Part) -> Pausing[Done]:

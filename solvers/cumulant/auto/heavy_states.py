@@ -1,5 +1,6 @@
 """A search for the heaviest state. Its weight is a lower bound on Z, and in a cold model q does best around it."""
 
+import math
 from contextlib import closing
 
 import numpy as np
@@ -12,6 +13,7 @@ METHOD = "heavy_state"
 _WARM_SHARE, _COLD_SHARE = 0.01, 0.25  # of the time. A proof ends it sooner.
 _COLD = 1.5  # the temperature at which its variables start to hold still, from which a model is cold
 _ENTROPY = 0.15  # of log |X|: a state this far below the lower bound is no place to start
+_FIRST_PATIENCE, _PATIENCE = 2.5, 4  # for a heavier state: seconds, and times as long as the last one took
 _LEAST_SECONDS, _SET_UPS = 0.3, 20  # that the lane must have
 
 
@@ -28,10 +30,15 @@ def solve(task: Task) -> Steps:
     graph, began, seconds = task.graph, clock(), min(task.allowance.seconds_left(), 1e3)
     useful = task.findings.lower - _ENTROPY * float(np.log(graph.states).sum())
     is_cold = graph.has_zeros or scales(graph)[0] > _COLD
+    heaviest, patience = -math.inf, _FIRST_PATIENCE
     with closing(find_heavy(graph, task.allowance)) as steps:
         for step in steps:
             if "assignment" in step.extras and step.lower >= useful:
                 task.findings.state, is_cold = step.extras["assignment"], True
+            if step.lower > heaviest:
+                heaviest, patience = step.lower, max(patience, _PATIENCE * (clock() - began))
             yield Step(METHOD, step.lower)
-            if step.upper < useful or clock() - began > (_COLD_SHARE if is_cold else _WARM_SHARE) * seconds:
+            if step.upper < useful or clock() - began > min(
+                (_COLD_SHARE if is_cold else _WARM_SHARE) * seconds, patience
+            ):
                 return

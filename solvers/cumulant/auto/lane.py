@@ -45,8 +45,9 @@ def run_lane(specialists: Sequence[Specialist], gives: Gives, task: Task, warns:
                 rivals.pop(each.name, None)
             else:
                 bounds |= {} if best is None else {each.name: best}
-        if rivals:
-            yield from rivals[max(rivals, key=lambda name: bounds.get(name, -math.inf))]
+        leader = max([*rivals, *list(bounds)[-1:]], key=lambda name: bounds.get(name, -math.inf), default=None)
+        if leader in rivals:
+            yield from rivals[leader]
     if is_left_out and (warns or task.certificate) and max(bounds.values(), default=-math.inf) == -math.inf:
         yield Step("auto", warnings=(_LEFT_OUT,))
 

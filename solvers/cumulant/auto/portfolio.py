@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from cumulant.auto import warm_up
 from cumulant.auto.apart import UpperApart
 from cumulant.auto.lane import run_lane
 from cumulant.auto.specialists import SPECIALISTS
 from cumulant.methods.cutset import solver as cutset
+from cumulant.methods.mini_bucket import moving
 from cumulant.numerics.blas import blas_threads
 from cumulant.numerics.kernels import clock
 from cumulant.solving.diagnostics import Gives
@@ -27,8 +29,6 @@ _PRECISE = 3e-3  # an error below which more time does more for the bounds
 _PRECISE_SHARE = 0.05  # of the time, that the estimates then keep
 _MOST_ESTIMATE_SHARE = 0.8  # the estimates start from the lower bound's q
 _HEAD_START = 5  # warm-ups by which the bounds lead the estimates: more gives a first bracket sooner
-_TURNS_FOR_PARTS = 4  # times the upper bound's time that must be left for parts to pay: one split costs nearly three
-_LOWER_TURN, _LONGEST = 0.2, 1e4  # the share of the time that the lower bound then has first, and the most that counts
 _FEWEST_WARM_UPS = 10  # in a budget of fewer, the warm-up is all the message passing that there is time for
 
 
@@ -101,41 +101,54 @@ class _Lanes:
     def _own_steps(self) -> Steps:
         """The two sides share the memory, and if that is what holds the upper one back, they take it in turn."""
         task, began, threads = self._task, clock(), self._bound_threads
-        below, above, memory = self._below, self._above, self._bound_memory
-        lower = Runner(lane("lower", self._given(_LOWER_MEMORY * memory, threads // 2)), lambda: below.share(above))
+        memory = self._bound_memory
+        lower = Runner(lane("lower", self._given(_LOWER_MEMORY * memory, threads // 2)), self._lower_share)
         upper_task = self._given((1 - _LOWER_MEMORY) * memory, threads - threads // 2)
         # Under constraints the lower bound gains more from further starts than from memory, so it is not stopped.
         keeps_lower = is_constrained(task.graph) and not task.certificate
-        upper = Runner(
-            _upper_then_parts(upper_task) if keeps_lower else lane("upper", upper_task),
-            lambda: _HELPED_SHARE if self._apart.is_helped else above.share(below),
-        )
+        upper = Runner(_upper(upper_task) if keeps_lower else lane("upper", upper_task), self._upper_share)
         estimating = lane("estimate", self._given(_ESTIMATE_MEMORY, self._estimate_threads))
         estimates = Runner(estimating, self._estimates_beside_bounds, is_kept=True, has_ended=not self._estimate_share)
         estimates.service = _HEAD_START * warm_up.seconds(task) / max(self._estimate_share, _PRECISE_SHARE)
 
         def wants_more_memory() -> bool:
             is_early = task.allowance.seconds_left() > 2 * (clock() - began)
-            return upper.has_ended and below.has_bound and is_early and not task.certificate
+            return upper.has_ended and self._below.has_bound and is_early and not task.certificate
 
         with closing(estimating), blas_threads(max(task.allowance.threads // 3, 1)):  # a share for each lane
             yield from self._race([lower, upper, estimates], wants_more_memory)
-            if not task.certificate:
-                alone = self._given(memory, threads, 1 - self._estimate_share)
-                turn = (clock() - began) * (1.0 if task.allowance.threads > 1 else 0.5)
-                has_time = alone.allowance.seconds_left() > _TURNS_FOR_PARTS * turn and not keeps_lower
-                in_turn, estimates.service = Runner((_by_parts if has_time else _in_turn)(alone), lambda: 1), 0.0
-                yield from self._race([in_turn, estimates], lambda: False)
+            if task.certificate:
+                return
+            if moves := task.findings.regions is not None:
+                yield from self._lower_beside_trials(estimates)
+            alone = self._given(memory, threads, 1 - self._estimate_share)
+            last, estimates.service = Runner((_largest_then_parts if moves else _in_turn)(alone), lambda: 1), 0.0
+            yield from self._race([last, estimates], lambda: False)
+
+    def _lower_beside_trials(self, estimates: Runner) -> Steps:
+        """The lower bound has its turn with the memory while the upper one tries its regions at a small size."""
+        threads, kept = self._bound_threads, (1 - moving.TRIAL_TIME) * min(self._task.allowance.seconds_left(), 1e300)
+        large = self._given((1 - moving.TRIAL_MEMORY) * self._bound_memory, threads // 2, kept=kept)
+        small = self._given(moving.TRIAL_MEMORY * self._bound_memory, threads - threads // 2, kept=kept)
+        lower = Runner(within(math.inf, partial(lane, "lower", warns=True), large), self._lower_share)
+        upper, estimates.service = Runner(within(math.inf, moving.trials, small), self._upper_share), 0.0
+        return self._race([lower, upper, estimates], lambda: lower.has_ended and upper.has_ended)
+
+    def _lower_share(self) -> float:
+        return self._below.share(self._above)
+
+    def _upper_share(self) -> float:
+        return _HELPED_SHARE if self._apart.is_helped else self._above.share(self._below)
 
     def _estimates_beside_bounds(self) -> float:
         return self._estimate_share / (1 - self._estimate_share)
 
-    def _given(self, memory: float, threads: int, of_one_thread: float = 0.5) -> Task:
+    def _given(self, memory: float, threads: int, of_one_thread: float = 0.5, kept: float = 0.0) -> Task:
         whole = self._task.allowance
 
         def seconds_left() -> float:
             """Solvers time their passes by this, so it must not follow their changing shares of a single thread."""
-            return whole.seconds_left() * (1.0 if whole.threads > 1 else of_one_thread)
+            return (whole.seconds_left() - kept) * (1.0 if whole.threads > 1 else of_one_thread)
 
         allowance = Allowance(memory * whole.memory, max(threads, 1), seconds_left, whole.journal)
         return replace(self._task, allowance=allowance)
@@ -158,24 +171,16 @@ class _Lanes:
 
 def _in_turn(task: Task) -> Steps:
     """Each bound with all the memory."""
-    yield from within(task.allowance.seconds_left() / 2, lambda half: lane("upper", half, warns=True), task)
+    yield from within(task.allowance.seconds_left() / 2, partial(_upper, warns=True), task)
     yield from lane("lower", task, warns=True)
 
 
-def _upper_then_parts(task: Task) -> Steps:
-    began = clock()
-    yield from lane("upper", task)
-    if task.allowance.seconds_left() > _TURNS_FOR_PARTS / 2 * (clock() - began):
+def _upper(task: Task, warns: bool = False) -> Steps:
+    yield from lane("upper", task, warns)
+    yield from moving.go_on(task, _largest_then_parts)
+
+
+def _largest_then_parts(task: Task) -> Steps:
+    yield from moving.largest(task)
+    if task.findings.regions is not None:
         yield from cutset.solve(task)
-
-
-def _by_parts(task: Task) -> Steps:
-    """With time for many turns, each goes to a part of the states."""
-
-    def has_no_lower() -> bool:
-        return task.findings.lower == -math.inf
-
-    seconds = _LOWER_TURN * min(task.allowance.seconds_left(), _LONGEST)
-    yield from within(seconds, lambda own: lane("lower", own, warns=True), task, has_no_lower)
-    yield from cutset.solve(task)
-    yield from lane("upper", task, warns=True)

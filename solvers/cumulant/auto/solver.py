@@ -51,13 +51,6 @@ def _portfolio(task: Task) -> Steps:
     yield Step("auto", converged=True)
 
 
-def _specialists(task: Task) -> Steps:
-    from cumulant.auto import portfolio
-
-    if (left := (yield from _first(portfolio.lane("exact", task), task))) is not None:
-        yield from _portfolio(left)
-
-
 def _closed_forms(task: Task) -> Generator[Step, None, Task | None]:
     from cumulant.auto.lane import run_lane
     from cumulant.auto.specialists import CLOSED_FORMS
@@ -83,7 +76,7 @@ def _bounds_alone(alone: Prepared, share: float) -> Steps:
     """The bracket, from the smaller graph that is enough for log Z."""
     rest, allowance = alone.simplified, alone.task.allowance
     task = replace(alone.task, graph=rest.graph, allowance=replace(allowance, memory=allowance.memory - rest.memory))
-    for step in lifted(within(share * allowance.seconds_left(), _specialists, _with_estimate_share(task, 0.0)), rest):
+    for step in lifted(within(share * allowance.seconds_left(), _portfolio, _with_estimate_share(task, 0.0)), rest):
         yield Step(
             step.method, step.lower, step.upper, step.estimate if step.exact else None, step.exact, seconds=step.seconds
         )
@@ -151,7 +144,7 @@ class _Attempt:
         with suppress(BudgetTooSmall):
             rest = yield from prepared.shrink(_SHRINKING_SHARE * task.allowance.seconds_left())
         allowance = replace(task.allowance, memory=task.allowance.memory - rest.memory)
-        yield from lifted(_specialists(replace(task, graph=rest.graph, wants=rest.wants, allowance=allowance)), rest)
+        yield from lifted(_portfolio(replace(task, graph=rest.graph, wants=rest.wants, allowance=allowance)), rest)
 
     def _without_impossible_states(self) -> Generator[Step, None, bool]:
         """Another attempt, if a SAT solver rules out states that pruning left. Whether there was one."""

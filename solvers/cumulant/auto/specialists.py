@@ -18,6 +18,7 @@ from cumulant.methods.directed.ascent import Ascent
 from cumulant.methods.few_labels import solver as few_labels
 from cumulant.methods.kikuchi import solver as kikuchi
 from cumulant.methods.mean_field import solver as mean_field
+from cumulant.methods.mini_bucket import moving
 from cumulant.methods.mini_bucket.growth import Search
 from cumulant.methods.naive_mean_field.ascent import MeanField
 from cumulant.methods.naive_mean_field.fit import Record
@@ -110,7 +111,6 @@ CLOSED_FORMS = (
 )
 
 SPECIALISTS = (
-    # The lane "exact" comes first, with the whole budget, once elimination has not fitted.
     # Lower bounds
     Specialist("first_sweep", "lower", partial(_sweeps, 1), _is_slow_to_warm_up, certificate=None),
     Specialist("warm_up", "lower", warm_up.solve, _has_no_start, certificate=None),
@@ -127,7 +127,7 @@ SPECIALISTS = (
     Specialist("semidefinite", "upper", semidefinite.solve, semidefinite.applies, 0.25, is_rival=True),
     Specialist("few_labels", "upper", few_labels.solve, few_labels.applies, 0.3, is_rival=True),
     Specialist("trees_first", "upper", trw.solve, _has_many_states, _share_for_trees),
-    Specialist("mini_bucket", "upper", lambda task: Search(task).grow()),
+    Specialist("mini_bucket", "upper", moving.begin),
     Specialist("trees", "upper", trw.solve, instead_of="mini_bucket", certificate=None),
     # Estimates
     Specialist("bethe", "estimate", bethe.solve, share=_share_for_messages, certificate=None),

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulant.methods.mini_bucket.growth import Recipe, Search
+from cumulant.methods.mini_bucket.growth import Search
 from cumulant.methods.mini_bucket.partition import Regions
+from cumulant.methods.mini_bucket.recipes import Recipe
 from cumulant.model.graph import Graph
 from cumulant.numerics import ragged
 from cumulant.numerics.kernels import Floats, Ints, Longs, Out, Singles, inner, kernel, u

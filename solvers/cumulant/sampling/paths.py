@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.errors import BudgetTooSmall
-from cumulant.methods.mini_bucket.growth import SWEEP, USUAL, Recipe
+from cumulant.methods.mini_bucket.recipes import SWEEP, USUAL, Recipe
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Ints
 from cumulant.numerics.wide import WIDTH

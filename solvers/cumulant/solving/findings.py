@@ -2,9 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from cumulant.model.graph import Graph
 from cumulant.numerics.kernels import Floats, Ints
+
+
+class Regions(NamedTuple):
+    """The best mini-buckets so far."""
+
+    recipe: Any
+    marginals: Floats | None
 
 
 @dataclass(eq=False)
@@ -15,5 +23,6 @@ class Findings:
     upper: float = math.inf
     marginals: Floats | None = None  # where a q should start: BP's beliefs, once it has run
     state: Ints | None = None  # the heaviest joint state found, if the model is cold enough for that to matter
+    regions: Regions | None = None  # once mini-buckets have ended in the lead, with room to improve
     idle_threads: int = 0  # that the bounds have left to the estimates
     unpinned: Graph | None = None  # the same graph with its symmetry unbroken, which has the same Z

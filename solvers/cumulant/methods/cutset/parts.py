@@ -9,7 +9,8 @@ import numpy as np
 
 from cumulant.errors import ZeroProbability
 from cumulant.methods.directed.ascent import Ascent
-from cumulant.methods.mini_bucket.growth import RECIPES, USUAL, Recipe, Search
+from cumulant.methods.mini_bucket.growth import SETTLED, Search
+from cumulant.methods.mini_bucket.recipes import USUAL
 from cumulant.methods.mini_bucket.regions import Plan
 from cumulant.model.conditioning import Conditioned, condition
 from cumulant.model.graph import Beliefs
@@ -20,12 +21,9 @@ from cumulant.solving.steps import Step, Steps, Task, lift, lifted, within
 from cumulant.structure import influence
 
 METHOD = "cutset"
-_PASSES, _SETTLED = 20, 0.005  # for each part: more tighten it further, and leave time for fewer parts
-_TRIAL_MEMORY = 1 / 16  # the share with which each recipe is tried
+_PASSES = 20  # for each part: more tighten it further, and leave time for fewer parts
 _LOWER_TIME = 2.0  # for a part's lower bound, against its upper one
 _LEAST_BELIEF = 1e-6
-# With marginals to go by, regions can move to where the variables are undecided.
-_RECIPES = tuple(dict.fromkeys((*RECIPES, Recipe(0.15, uncertainty=0.5), Recipe(0.15, uncertainty=1.0))))
 
 
 @dataclass(eq=False)
@@ -42,25 +40,20 @@ class Part:
 
 class Bounder:
     def __init__(self, task: Task) -> None:
-        graph, self._recipe, self._seconds = task.graph, USUAL, 0.0
+        graph, regions = task.graph, task.findings.regions
+        self._recipe, self._seconds = USUAL if regions is None else regions.recipe, 0.0
         copy = 24 * (len(graph.tables) + len(graph.scopes) + len(graph.unary))
         allowance = replace(task.allowance, memory=task.allowance.memory - copy)
         self._task = replace(task, wants="log_z", allowance=allowance)
 
     def whole(self) -> Generator[Step, None, Part | None]:
-        """All of the states, under the recipe that does best at a small size. None if no recipe fits."""
-        best = Part(np.ones(len(self._task.graph.unary), np.bool_), self._task.findings.marginals)
-        for share in _TRIAL_MEMORY, 1.0:
-            for recipe in _RECIPES if share < 1 else (USUAL,):
-                part = yield from self._bounded(best.alive, best.marginals, recipe, share)
-                if part.upper < best.upper:
-                    best, self._recipe = part, recipe
-                    yield Step(METHOD, best.lower, best.upper)
-                if best.is_exact:
-                    break
-            if best.upper < math.inf:
-                return best
-        return None
+        """All of the states. None if no plan fits."""
+        alive, findings = np.ones(len(self._task.graph.unary), np.bool_), self._task.findings
+        part = yield from self._bounded(alive, (findings.regions or findings).marginals)
+        if part.upper == math.inf:
+            return None
+        yield Step(METHOD, part.lower, part.upper)
+        return part
 
     def halves(self, part: Part) -> Generator[Step, None, list[Part] | None]:
         """The likelier states of its variable, and the others. One with no weight is left out."""
@@ -75,14 +68,14 @@ class Bounder:
             alive = part.alive.copy()
             alive[others] = False
             try:
-                half = yield from self._bounded(alive, part.marginals, self._recipe, 1.0)
+                half = yield from self._bounded(alive, part.marginals)
             except ZeroProbability:
                 continue
             halves.append(replace(half, upper=min(half.upper, part.upper)))
         return halves
 
     def raise_lower(self, part: Part) -> Steps:
-        rest, task = self._within(part.alive, part.marginals, 1.0)
+        rest, task = self._within(part.alive, part.marginals)
         start = task.graph.unary_beliefs() if task.start is None else task.start
         ascent = within(_LOWER_TIME * self._seconds, lambda own: Ascent(own, start).steps(), task)
         with closing(lifted(ascent, rest)) as steps, suppress(ZeroProbability):
@@ -90,25 +83,23 @@ class Bounder:
                 part.lower = max(part.lower, step.lower)
                 yield Step(METHOD)
 
-    def _within(self, alive: Bools, marginals: Floats | None, share: float) -> tuple[Conditioned, Task]:
+    def _within(self, alive: Bools, marginals: Floats | None) -> tuple[Conditioned, Task]:
         rest = condition(self._task.graph, np.where(alive, 0.0, -np.inf), keep_idle=True)
         if marginals is not None:
             marginals = ragged.normalise(marginals[rest.source_states()] + _LEAST_BELIEF, rest.graph.state_start)
-        allowance = replace(self._task.allowance, memory=share * self._task.allowance.memory)
-        return rest, replace(self._task, graph=rest.graph, start=marginals, allowance=allowance)
+        return rest, replace(self._task, graph=rest.graph, start=marginals)
 
-    def _bounded(
-        self, alive: Bools, marginals: Floats | None, recipe: Recipe, share: float
-    ) -> Generator[Step, None, Part]:
-        began = clock()
-        rest, task = self._within(alive, marginals, share)
+    def _bounded(self, alive: Bools, marginals: Floats | None) -> Generator[Step, None, Part]:
+        began, recipe = clock(), self._recipe
+        rest, task = self._within(alive, marginals)
         search, part = Search(task), Part(rest.alive, marginals)
         plan = yield from as_steps(search.plan(recipe, min(search.affordable(2 * _PASSES), 1e30)), METHOD)
         if plan is None:
             return part
         steps: Iterator[Step]
         if plan.is_split:
-            steps = search.tighten((yield from as_steps(search.begin(plan), METHOD)), _PASSES, share=_SETTLED)
+            relaxation = yield from as_steps(search.begin(plan, recipe.manner), METHOD)
+            steps = search.tighten(relaxation, _PASSES, share=SETTLED)
         else:
             steps = search.sum_exactly(plan)
         for step in steps:  # these bound the part, and not the whole

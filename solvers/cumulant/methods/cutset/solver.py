@@ -93,7 +93,7 @@ class _Tree:
         if splits < _TRIAL_SPLITS:
             return True
         left, spent = min(self._task.allowance.seconds_left(), _LONGEST), max(clock() - self._began, 1e-9)
-        earlier = max(splits // 4, 1)  # the first split is measured against a smaller plan
+        earlier = splits // 4
         rate = (self._uppers[earlier] - self._uppers[-1]) / math.log2((splits + 1) / (earlier + 1))
         reached = self._uppers[-1] - rate * math.log2(1 + max(left, 0) / spent)
         upper, lower = min(findings.upper, self._uppers[-1]), max(findings.lower, self._report().lower)

@@ -27,6 +27,8 @@ _FIRST_PRICE = 4e-3  # nats that a table of a pair's size must gain: less starts
 _STRETCH = 2.2  # a level grows by up to this more, if that makes it the last that the time allows
 _SMOOTHING = 0.03  # of the marginals that guide a plan, so that no variable seems decided
 _WORTHWHILE = 0.03  # the share of a level's gain that another pass must promise
+_FRUITFUL = 1e-3  # the share of the width that a new plan of the largest size must gain
+_PATIENCE = (8, 40)  # such plans in a row that may fail: more under constraints, where a lucky start gains much
 _ENTRIES_A_STEP = 1_000_000
 
 
@@ -63,12 +65,12 @@ class Ascent:
         self.passes, self.seconds_an_entry = 0, costs.SWEPT_ENTRY
 
     def steps(self) -> Steps:
-        """It ends only when it is exact, or when nothing fits."""
+        """It ends when it is exact, when nothing fits, or when plans have ceased both to grow and to pay."""
         is_constrained = feasible.is_constrained(self.task.graph)
         recipes = _HARD if is_constrained else _SOFT
-        favourite, target = recipes[0], 0.0
+        favourite, target, largest, fruitless = recipes[0], 0.0, 0.0, 0
         modes = ModeSearch(self.task) if ModeSearch.fits(self.task) and not is_constrained else None
-        while True:
+        while fruitless < _PATIENCE[is_constrained]:
             before = self.best.lower
             for recipe in self._while_cheap(favourite, recipes * 4 if is_constrained else recipes[1:]):
                 network = yield from as_steps(self._plan(target), METHOD)
@@ -88,6 +90,10 @@ class Ascent:
             if self.best.lower == -math.inf:
                 favourite = recipes[-1]
             self.gain = self.best.lower - before if before > -math.inf else math.inf
+            width = self.task.findings.upper - self.best.lower
+            is_flat = self.gain <= (_FRUITFUL * width if width < math.inf else 0.0) and self.best.lower > -math.inf
+            fruitless = fruitless + 1 if is_flat and self.size < _STRETCH * largest else 0
+            largest = max(largest, self.size)
             # The last level that the time allows is stretched to use all of it.
             affordable = self.task.allowance.seconds_left() / self._seconds(favourite, 1.0)
             target = max(target, self.size) * _GROWTH
@@ -161,7 +167,8 @@ class Ascent:
                 self.size, retries, network = 0.0, 0, None
                 continue
             self.size = network.size
-            self.most_size = network.size + 0.9 * (memory - network.memory) / 9
+            bytes_an_entry = min((network.memory + 9) / (self.size + 1), 9)
+            self.most_size = network.size + 0.9 * (memory - network.memory) / bytes_an_entry
             if network.is_exact or not retries or 0.7 * target < self.size < 1.2 * target:
                 return network
             retries, network = retries - 1, None

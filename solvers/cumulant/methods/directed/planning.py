@@ -115,7 +115,7 @@ class _Planner:
             done = advance(
                 variables, threshold, price, *parents, self.graph.states, self.layout, self.frontier, self.bucket
             )
-            if done < 0 or 8 * self.layout.entry_start[self.layout.made_start[self.frontier.steps[0]]] > self.memory:
+            if done < 0 or 2 * self.layout.entry_start[self.layout.made_start[self.frontier.steps[0]]] > self.memory:
                 return False
             variables = variables[done:]
             yield

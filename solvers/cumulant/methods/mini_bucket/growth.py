@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Generator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from cumulant.errors import ZeroProbability
 from cumulant.exact.contraction.engine import sum_steps
 from cumulant.exact.planning import orders
 from cumulant.exact.planning.plan import make_plan as make_exact_plan
-from cumulant.methods.mini_bucket.partition import FILL, Style
+from cumulant.methods.mini_bucket.partition import FILL
+from cumulant.methods.mini_bucket.recipes import DECIDED, LEAN, RECIPES, SWEEP, USUAL, Recipe
 from cumulant.methods.mini_bucket.regions import MAX_BITS, Ordered, Plan, in_order, make_plan
-from cumulant.methods.mini_bucket.relaxation import STEP, Relaxation
+from cumulant.methods.mini_bucket.relaxation import DAMPING_MEMORY, PLAIN, STEP, Manner, Relaxation
 from cumulant.model.graph import Beliefs, Graph
 from cumulant.numerics.kernels import Bools, Floats, Ints
 from cumulant.solving import costs
@@ -27,7 +27,7 @@ _RACE_PASSES = 8  # for each recipe: more judge it better, and leave the winner 
 _LAST_PASSES = (
     16  # that the last plan must have time for: fewer buy larger regions, which are left further from their best
 )
-_SETTLED = 0.005  # of a plan's whole gain. When five passes add less, a larger plan pays better.
+SETTLED = 0.005  # of a plan's whole gain. When five passes add less, a larger plan pays better.
 _RACE_SHARE = 0.12  # of the time left, after which a round tries no more recipes than its first two
 _TRIAL_SHARE = 0.18  # the most for one recipe, or there is no race
 _PLANS_A_RECIPE = 10  # that its order and the search for its size cost as much as
@@ -35,28 +35,15 @@ _HANDICAP = 0.005  # of the race's whole gain, for each place down the table: sm
 _UNSTEADY_PASSES = 20  # in which a bound that has risen is not taken to have settled
 _GROWTH = 4  # of the work from one round to the next: less wastes more on plans that are thrown away
 _ORDERING_SHARE = 0.15  # of the time left that one order may take
-_FAINT = 1e-4  # fill that an order ignores, which keeps the ordering linear
+_SHUFFLING = 0.15  # the deviation of the noise in a shuffled order's log-uncertainties
+_HOPE = 4  # times its last two passes' gain, that a trial may still make
+_LONG_SECONDS, _OPENING = (
+    25.0,
+    0.01,
+)  # a budget in which regions can be moved, and the share of it that the race then takes
 _OVER, _UNDER = 0.15, -0.3  # bits by which a plan may miss the work asked for: closer takes more tries
 _SMALL_BITS = 4  # regions this small cost more in bookkeeping than in entries, so they are never refused
 _LONGEST_STEP = 1e8  # nanoseconds
-
-
-class Recipe(NamedTuple):
-    order: str | float  # "sweep", "narrow" (for the smallest exact tables), or the power for `influence.weakest_first`
-    style: Style = Style()
-    uncertainty: float = 0.0  # the power of the variables' uncertainty that scales their influence
-
-
-SWEEP, NARROW, USUAL, DECIDED = Recipe("sweep"), Recipe("narrow"), Recipe(0.15), Recipe(0.5, uncertainty=1.0)
-LEAN = Recipe("sweep", Style(overlap=1.0, lead=math.inf, links=1))  # the fewest regions, for the largest graphs
-RECIPES = (  # a short budget races only the first few
-    USUAL,  # the weakest variables first, but degree counts most
-    DECIDED,  # where most variables are nearly decided
-    Recipe(0.0),  # least degree
-    SWEEP,  # lattices
-    NARROW,  # where exact elimination is nearly in reach
-    Recipe(0.5, uncertainty=0.5),
-)
 
 
 def peak_bound(graph: Graph) -> Step:
@@ -71,11 +58,12 @@ class Search:
         self.task, self.graph, self.allowance, self.maximised = task, task.graph, task.allowance, maximised
         self.best, self.iterations = math.inf, 0
         self.marginals = task.start
+        self.recipe: Recipe | None = None  # the winner, if `grow` has left it room to improve
         self.pace = 1.3 * costs.USUAL_UNIT  # seconds for each unit of work, as last measured
         self.memory = task.allowance.memory - 16 * len(self.graph.scopes) - 50 * self.graph.factor_count
         self._order_bytes = 60 * (self.graph.variable_count + self.graph.factor_count)
         self._strengths: Floats | None = None
-        self._ordered: dict[tuple[str | float, float], Ordered | None] = {}
+        self._ordered: dict[Recipe, Ordered | None] = {}
         self._sizes: dict[Recipe, tuple[float, float]] = {}  # the bits and work of the last plan
 
     @property
@@ -93,11 +81,12 @@ class Search:
         if ordered is None:
             return None
         work = min(work, self.memory * 3)
+        memory = self.memory / (1 + recipe.manner.is_damped * DAMPING_MEMORY)
         bits, known = self._sizes.get(recipe, (2.0, 30.0 * self.graph.variable_count + 1))
         bits, low, high, found = bits + math.log2(max(work / known, 1e-3)), 0.0, MAX_BITS + 0.5, None
         for attempt in range(tries + 5):
             bits = min(max(bits, 0.0), MAX_BITS)
-            plan = yield from make_plan(ordered, bits, recipe.style, self.memory, self.task.options.i_bound)
+            plan = yield from make_plan(ordered, bits, recipe.style, memory, self.task.options.i_bound)
             if plan is not None and plan.longest_step > _LONGEST_STEP and bits > _SMALL_BITS:
                 plan = None
             excess = 2.0 if plan is None else math.log2((plan.work + 1) / (work + 1))
@@ -107,7 +96,7 @@ class Search:
                     break
             else:
                 high = bits
-            if (found is not None and (attempt + 1 >= tries or high - low < 0.2)) or high == 0:
+            if (found is not None and (attempt + 1 >= tries or high - low < 3.2 / tries**2)) or high == 0:
                 break
             bits -= excess + 0.1
             if bits >= high or (bits <= low and found is not None):
@@ -119,7 +108,7 @@ class Search:
         return found
 
     def _order(self, recipe: Recipe) -> Pausing[Ordered | None]:
-        graph, key = self.graph, (recipe.order, recipe.uncertainty)
+        graph, key = self.graph, _ordering(recipe)
         if key in self._ordered:
             return self._ordered[key]
         if self._strengths is None:
@@ -136,7 +125,12 @@ class Search:
         elif isinstance(recipe.order, str):
             order = yield from orders.greedy_steps(graph, 50.0, memory=self.memory)
         else:
-            order = yield from influence.weakest_first(graph, self._strengths, uncertainty, recipe.order, FILL, _FAINT)
+            noise = np.random.default_rng(recipe.shuffle).lognormal(
+                0, _SHUFFLING * bool(recipe.shuffle), len(uncertainty)
+            )
+            order = yield from influence.weakest_first(
+                graph, self._strengths, uncertainty * noise, recipe.order, FILL, recipe.faint
+            )
         if order is not None and self.maximised is not None:
             order = order[np.argsort(self.maximised[order], kind="stable")]
         ordered = None if order is None else (yield from in_order(graph, order, self._strengths, uncertainty))
@@ -144,23 +138,29 @@ class Search:
         self.memory -= self._order_bytes * (len(self._ordered) > 1)
         return ordered
 
-    def _forget_guided_orders(self) -> None:
-        """The marginals that they went by have improved."""
-        for key in [key for key in self._ordered if key[1]]:
+    def forget_orders(self, but: Recipe | None = None) -> None:
+        """All but this recipe's, or else those that went by marginals, which have since improved."""
+        for key in [key for key in self._ordered if (key != _ordering(but) if but else key.uncertainty)]:
             del self._ordered[key]
-            self.memory += self._order_bytes
+            self.memory += self._order_bytes * bool(self._ordered)
 
-    def begin(self, plan: Plan) -> Pausing[Relaxation]:
-        relaxation = Relaxation(plan, self.task.wants == "factor_beliefs")
+    def begin(self, plan: Plan, manner: Manner = PLAIN) -> Pausing[Relaxation]:
+        relaxation = Relaxation(plan, self.task.wants == "factor_beliefs", manner)
         yield from relaxation.start(self.marginals)
         return relaxation
 
     def tighten(
-        self, relaxation: Relaxation, passes: float, tolerance: float = 0.0, share: float = 0.0
+        self,
+        relaxation: Relaxation,
+        passes: float,
+        tolerance: float = 0.0,
+        share: float = 0.0,
+        to_beat: float = math.inf,
     ) -> Generator[Step, None, float]:
         """Returns the least bound of up to this many passes.
 
-        It stops once five gain no more than `tolerance`, or than a `share` of the gain since the third.
+        It stops once five gain no more than `tolerance`, or than a `share` of the gain since the third, or once it
+        has no hope of getting under `to_beat`.
         """
         options, history = self.task.options, [math.inf]
         step = STEP if options.damping is None else 1 - options.damping
@@ -185,7 +185,7 @@ class Search:
                 self.marginals = relaxation.beliefs.variables
                 report = replace(report, beliefs=_kept(relaxation.beliefs))
             yield report
-            if converged:
+            if converged or (len(history) > 4 and history[-1] - _HOPE * (history[-3] - history[-1]) > to_beat):
                 break
         return history[-1]
 
@@ -216,7 +216,12 @@ class Search:
                 yield from self.tighten((yield from as_steps(self.begin(plan), METHOD)), math.inf)
                 return
 
-    def grow(self) -> Steps:
+    def _has_time_to_move(self, work: float) -> bool:
+        """Whether to end the race at plans of this work, and leave the rest of the time to `moving`."""
+        largest = self.affordable(_LAST_PASSES)
+        return self.allowance.seconds_left() > _LONG_SECONDS and 1 < work / (_OPENING * largest) < _GROWTH**2
+
+    def grow(self, may_leave: Callable[[], bool] = lambda: False) -> Steps:
         """Ever larger plans, until one is exact or the time or memory is used up."""
         scores: dict[Recipe, float] = {}
         recipes, work, passes = [SWEEP], 1.5 * self.least_work, 3.0
@@ -239,13 +244,14 @@ class Search:
                 if plan is None:
                     continue
                 if not plan.is_split:
+                    self.recipe = None
                     yield from self.sum_exactly(plan)
                     return
-                reached = max(reached, plan.work)
+                self.recipe, reached = recipes[0], max(reached, plan.work)
                 is_full = len(recipes) == 1 and plan.work < 1.5 * largest
                 relaxation = yield from as_steps(self.begin(plan), METHOD)
                 scores[recipe] = yield from self.tighten(
-                    relaxation, math.inf if last or is_full else passes, share=_SETTLED
+                    relaxation, math.inf if last or is_full else passes, share=SETTLED
                 )
                 del relaxation
                 if is_full or (last and self.affordable(_LAST_PASSES / 2) < 2 * plan.work):
@@ -265,8 +271,14 @@ class Search:
                 handicap = _HANDICAP * max(opening - self.best, 0.0)
                 recipes.sort(key=lambda each: scores[each] + handicap * RECIPES.index(each))
                 del recipes[len(recipes) // 3 or 1 :]
-                work *= _GROWTH
-                self._forget_guided_orders()
+                self.recipe, work = recipes[0], _GROWTH * work
+                self.forget_orders()
+                if len(recipes) == 1 and self._has_time_to_move(reached) and may_leave():
+                    return
+
+
+def _ordering(recipe: Recipe) -> Recipe:
+    return recipe._replace(style=USUAL.style, manner=PLAIN)
 
 
 def _kept(beliefs: Beliefs) -> Callable[[], Beliefs]:

@@ -22,7 +22,6 @@ from cumulant.numerics.kernels import FloatRows, Floats, IntRows, Ints, Longs, O
 
 _MOMENTUM = 0.3  # of a shift's last step that is repeated: faster along a valley, and less stable
 _SHRINK, _GROW = 0.6, 1.15  # a link's gain, when its step turns back and when it does not
-_NOISE = 0.003  # nats of information that are too few to move weights quickly
 _LARGEST_RATIO = 20.0  # of informations that one step in the weights heeds
 _BLOCK, _TOTAL, _PEAK, _MASS, _ONE, _OTHER, _JOINT = range(7)  # the rows of `Tables.spare`
 
@@ -31,7 +30,8 @@ class Rates(NamedTuple):
     shift: float  # the share of the way to agreement
     weight: float
     least_weight: float
-    reach: float  # the longest step in an entry of a shift
+    reach: float  # the longest step in an entry of a shift, which is infinite in the first pass
+    noise: float  # added to each information
 
 
 class Tables(NamedTuple):
@@ -61,7 +61,9 @@ def _add_input(regions: Regions, tables: Tables, variable: int, item: int, term:
 
 
 @inlined
-def _compare(regions: Regions, tables: Tables, variable: int, link: int, states: int, temperature: float) -> float:
+def _compare(
+    regions: Regions, tables: Tables, variable: int, link: int, states: int, temperature: float, noise: float
+) -> float:
     """Put log q_a, log q_b and the sum of both beliefs on the separator in the spare rows. Returns I_a / I_b."""
     spare, size, ratio = tables.spare, tables.patterns[tables.pattern[link] + 4], 1.0
     joint, mass = spare[_JOINT], spare[_MASS]
@@ -73,7 +75,7 @@ def _compare(regions: Regions, tables: Tables, variable: int, link: int, states:
         marginalise(joint, shared, tables.patterns[tables.pattern[link + side] :], spare[_BLOCK])
         for k in range(size):
             mass[k] = shared[k] + (mass[k] if side else 0.0)
-        information = max(log_conditional(shared, states, spare[_TOTAL]) - entropy, 0.0) + _NOISE
+        information = max(log_conditional(shared, states, spare[_TOTAL]) - entropy, 0.0) + noise
         ratio = ratio / information if side else information
     return ratio
 
@@ -101,7 +103,7 @@ def _match(regions: Regions, tables: Tables, link: int, ratio: float, temperatur
     pull = temperature * rates.shift * gain * old_a * old_b / (old_a + old_b)
     moved = temperature * (weights[a] - old_a) / (old_a + old_b)  # weight takes its share of log q along
     momentum, squares = _MOMENTUM if along > 0 else 0.0, 0.0
-    memory = 1.0 if rates.weight > 0 else 1e-3  # the first step is too long to carry on with
+    memory = 1.0 if rates.reach < np.inf else 1e-3  # the first step is too long to carry on with
     for k in range(size):
         change = min(max(momentum * previous[k] + pull * (other[k] - one[k]), -rates.reach), rates.reach)
         previous[k] = memory * change
@@ -125,7 +127,7 @@ def forward(
         for item in range(regions.input_start[variable], regions.input_start[variable + 1]):
             _add_input(regions, tables, variable, item, tables.values[regions.source[item] :])
         for link in range(links, regions.input_start[variable + 1], 2):
-            ratio = _compare(regions, tables, variable, link, states[variable], temperature)
+            ratio = _compare(regions, tables, variable, link, states[variable], temperature, rates.noise)
             shifted += _match(regions, tables, link, ratio, temperature, rates)
             for item in range(link, link + 2):
                 _add_input(regions, tables, variable, item, tables.spare[_ONE])
@@ -169,6 +171,23 @@ def assume(regions: Regions, values: Out[Floats], state_start: Longs, marginals:
                 for k in range(size):
                     row[k] = share * belief[k]
             size *= state_start[parent + 1] - state_start[parent]
+
+
+@bare_kernel
+def damp(
+    regions: Regions, values: Out[Floats], states: Ints, averages: Out[Singles], kept: float, begin: int, end: int
+) -> int:
+    """Replace the parents' beliefs by their moving averages. Returns how many of those it has passed."""
+    at = 0
+    for variable in range(begin, end):
+        for region in range(regions.region_start[variable], regions.region_start[variable + 1]):
+            size = (regions.table_start[region + 1] - regions.table_start[region]) // states[variable]
+            belief, average = values[regions.message[region] :], averages[at:]
+            for k in range(size):
+                belief[k] = kept * average[k] + (1 - kept) * belief[k]
+                average[k] = belief[k]
+            at += size
+    return at
 
 
 @bare_kernel

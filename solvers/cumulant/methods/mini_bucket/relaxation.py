@@ -5,6 +5,7 @@ its own copy of the variable. In conjugate form the entropy is at most Σᵥ Σ�
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,14 @@ from cumulant.numerics.kernels import Floats, IntRows
 from cumulant.solving.pausing import Pausing
 
 STEP = 0.75  # of the way to agreement across a link
-_WEIGHT_STEP = 0.3  # as a share of the shifts' step
+# Each is usual, and then brisk.
+_WEIGHT_STEPS = (0.3, 0.5)  # as a share of the shifts' step
+_FIRST_FLOORS = (0.05, 0.01)
+_NOISES = (3e-3, 5e-4)  # nats of information that are too few to move weights quickly
+_DAMPING, DAMPING_MEMORY = (
+    0.5,
+    0.34,
+)  # the share of the old beliefs that is kept, and the most that they add to the memory
 # An entry that the beliefs hold to be rare can ask for a vast step, which then makes it likely. So steps have a reach.
 _LEAST_REACH, _REACH_SHARE = 2.0, 0.25  # in nats, and as a share of the tables' mean deviation
 _CAUTION, _RECOVERY = 0.5, 1.15  # of the reach and the weights' step, when the bound rises and when it falls
@@ -29,18 +37,26 @@ _INPUTS = 100_000  # between pauses
 _ROUNDINGS = 32  # in one elimination: the exponential, the logarithm and their scaling
 
 
+class Manner(NamedTuple):
+    is_brisk: bool = False  # weights move fast and from the first pass: half the passes if warm, and more if cold
+    is_damped: bool = False  # each pass goes by an average of the earlier beliefs, for models where they swing
+
+
+PLAIN = Manner()
+
+
 class Relaxation:
     """Use `start` once, and then `forward` and `backward` in turn."""
 
-    def __init__(self, plan: Plan, factor_beliefs: bool = False) -> None:
+    def __init__(self, plan: Plan, factor_beliefs: bool = False, manner: Manner = PLAIN) -> None:
         self.plan, self.graph, self.states = plan, plan.ordered.graph, plan.ordered.terms.states
         self.regions = plan.regions._replace(weights=plan.regions.weights.copy())
         self.temperatures = np.ones(len(self.states))  # each variable's weights' sum: near 0 it is maximised
         self.bound, self.margin = math.inf, 0.0  # of the last forward pass; the bound includes the margin
         self.beliefs = Beliefs(np.empty(0))  # of the last backward pass
         self.passes = self.backward_passes = 0
-        self._factor_beliefs, self._least_weight = factor_beliefs, _HIGHEST_FLOOR
-        self._boldness = 1.0
+        self._factor_beliefs, self._least_weight = factor_beliefs, _FIRST_FLOORS[manner.is_brisk]
+        self._boldness, self._manner = 1.0, manner
         self._chunks = plan.chunks()
 
     def start(self, marginals: Floats | None = None) -> Pausing[None]:
@@ -82,12 +98,23 @@ class Relaxation:
         for begin, end in self._chunks:
             yield
             passes.assume(regions, values, starts, guess, begin, end)
+        if self._manner.is_damped:
+            self._averages = np.zeros(regions.table_start[-1] // self.states.min(initial=2**30), np.float32)
+            yield from self._damp(0.0)
+
+    def _damp(self, kept: float) -> Pausing[None]:
+        at = 0
+        for begin, end in self._chunks:
+            yield
+            at += passes.damp(self.regions, self.tables.values, self.states, self._averages[at:], kept, begin, end)
 
     def forward(self, step: float = STEP) -> Pausing[float]:
         """Move the shifts and weights, and return the bound that they then prove."""
-        weight_step = _WEIGHT_STEP * step * min(self._boldness, 1.0) if self.passes else 0.0
+        is_brisk = self._manner.is_brisk
+        weight_step = _WEIGHT_STEPS[is_brisk] * step * min(self._boldness, 1.0) if self.passes or is_brisk else 0.0
+        step = 1.0 if is_brisk and not self.passes else step
         reach = self._reach * max(self._boldness, 1.0) if self.passes else math.inf
-        rates = passes.Rates(float(step), weight_step, self._least_weight, reach)
+        rates = passes.Rates(float(step), weight_step, self._least_weight, reach, _NOISES[is_brisk])
         parts, shifted = [self.graph.constant], 0.0
         for begin, end in self._chunks:
             yield
@@ -113,6 +140,8 @@ class Relaxation:
         for begin, end in reversed(self._chunks):
             yield
             passes.backward(self.regions, self.tables, self.states, self._target, begin, end)
+        if self._manner.is_damped:
+            yield from self._damp(_DAMPING)
         found, count = self.tables.values[self.plan.value_count :], len(self.graph.unary)
         marginals, self.backward_passes = np.empty(count), self.passes
         marginals[self.plan.ordered.states_in_graph] = found[:count]

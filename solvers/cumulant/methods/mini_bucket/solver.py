@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cumulant.methods.mini_bucket.growth import METHOD, NARROW, SWEEP, USUAL, Search, peak_bound
+from cumulant.methods.mini_bucket import moving
+from cumulant.methods.mini_bucket.growth import METHOD, Search, peak_bound
+from cumulant.methods.mini_bucket.recipes import NARROW, SWEEP, USUAL
 from cumulant.methods.mini_bucket.regions import Plan
 from cumulant.methods.mini_bucket.relaxation import STEP, Relaxation
 from cumulant.numerics.kernels import Bools
@@ -23,7 +25,8 @@ def solve(task: Task) -> Steps:
     search, options = Search(task), task.options
     yield peak_bound(task.graph)
     if options.i_bound is None and options.max_iterations is None:
-        yield from search.grow()
+        yield from moving.begin(task)
+        yield from moving.go_on(task)
         return
     passes = options.max_iterations or math.inf
     plan = yield from as_steps(choose(search, search.affordable(min(passes, _PASSES))), METHOD)

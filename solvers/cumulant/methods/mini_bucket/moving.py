@@ -1,0 +1,78 @@
+"""Time in place of memory: at one size, move the regions to where they do most.
+
+The recipe that wins among small plans can leave twice the gap of the best one for large plans. So a long run climbs
+from it by trials at a fraction of the memory, and then again with all of it.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from cumulant.errors import BudgetTooSmall
+from cumulant.methods.mini_bucket.growth import METHOD, SETTLED, Search
+from cumulant.methods.mini_bucket.recipes import Climb
+from cumulant.solving.findings import Regions
+from cumulant.solving.pausing import as_steps
+from cumulant.solving.steps import Solver, Step, Steps, Task, within
+
+TRIAL_MEMORY, TRIAL_TIME = 0.2, 0.55  # the shares for the first climb: more of either judges better, and leaves less
+_TRIAL_PASSES, _LAST_PASSES = (
+    450,
+    18,
+)  # that the time must allow: for twenty or thirty trials, and for one plan to settle
+_TRIES = 12  # for a plan's size, so that no recipe wins by filling the memory better
+_PASS_PRICE = 1e-3  # the share of the width that a pass must gain
+
+
+def begin(task: Task) -> Steps:
+    """`Search.grow`, which leaves most of a long budget to `trials` and `largest`."""
+    search = Search(task)
+
+    def leads() -> bool:
+        return search.best <= task.findings.upper
+
+    yield from search.grow(may_leave=leads)
+    if search.recipe is not None and leads():
+        task.findings.regions = Regions(search.recipe, search.marginals)
+
+
+def trials(task: Task) -> Steps:
+    return _climb(task, _TRIAL_PASSES)
+
+
+def largest(task: Task) -> Steps:
+    return _climb(task, _LAST_PASSES)
+
+
+def go_on(task: Task, last: Solver = largest) -> Steps:
+    """After `begin`."""
+    small = replace(task, allowance=replace(task.allowance, memory=TRIAL_MEMORY * task.allowance.memory))
+    yield from within(TRIAL_TIME * task.allowance.seconds_left(), trials, small)
+    yield from last(task)
+
+
+def _climb(task: Task, passes: int) -> Steps:
+    """With plans of which the time allows so many passes. It ends when no move pays."""
+    findings = task.findings
+    if findings.regions is None:
+        return
+    search, climb = Search(replace(task, start=findings.regions.marginals)), Climb(findings.regions.recipe)
+    work, bound, used = max(search.affordable(passes), search.least_work), math.inf, 0
+    for recipe in climb:
+        search.forget_orders(but=climb.best)
+        if (plan := (yield from as_steps(search.plan(recipe, work, _TRIES), METHOD))) is None:
+            continue
+        if not plan.is_split:
+            with suppress(BudgetTooSmall):
+                yield from search.sum_exactly(plan)
+                findings.regions = None
+                return
+        width = min(findings.upper, search.best) - findings.lower
+        price = _PASS_PRICE * width if 0 < width < math.inf else 0.0
+        relaxation = yield from as_steps(search.begin(plan, recipe.manner), METHOD)
+        own = yield from search.tighten(relaxation, math.inf, 5 * price, 0.0 if price else SETTLED, to_beat=bound)
+        if own + price * relaxation.passes < bound + price * (used - 1):
+            climb.accept(recipe)
+            bound, used, findings.regions = own, relaxation.passes, Regions(recipe, search.marginals)
+        del relaxation, plan
+    yield Step(METHOD, converged=True)
