@@ -54,8 +54,8 @@ class Service:
             await self.pool.ready.wait()
             if not self.stopping:
                 turns = (
-                    lambda *given: host.run(run_job(host, *given)),
-                    lambda *given: host.run(help_job(host, *given)),
+                    lambda *given: host.start(run_job(host, *given)),
+                    lambda *given: host.start(help_job(host, *given)),
                 )
                 await asyncio.to_thread(self.queue.launch, *turns)
                 self.started.set()

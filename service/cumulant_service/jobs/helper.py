@@ -21,8 +21,8 @@ from cumulant_service.pool.solver import Solver, SolverLost
 from cumulant_service.process import logs
 from cumulant_service.store import work
 
-_LOOK_SECONDS = 0.5  # between looks at the job: every helper makes them
-_IDLE_WORKERS_SECONDS = 0.3  # in which an idle worker would have taken a waiting job
+_LOOK_SECONDS = 0.5  # between looks at the job, or more where there are many workers to make them
+_CLAIMING_SECONDS = 0.2  # after its next poll, by which an idle worker would have taken a waiting job
 
 log = structlog.get_logger()
 
@@ -76,7 +76,7 @@ class _Helper(Keeper):
         self._asked = time.monotonic()
         with suppress(Problem):
             if await self._has_waiting():
-                await asyncio.sleep(_IDLE_WORKERS_SECONDS)
+                await asyncio.sleep(self._host.queue.poll_seconds + _CLAIMING_SECONDS)
                 return await self._has_waiting()
         return False
 
@@ -86,7 +86,7 @@ class _Helper(Keeper):
     async def _follow(self, solver: Solver, helping: asyncio.Task[None]) -> None:
         """Usually it leaves between two parts. This is for a part that goes on too long."""
         host, kill_at = self._host, math.inf
-        while not (await asyncio.wait([helping], timeout=_LOOK_SECONDS))[0]:
+        while not (await asyncio.wait([helping], timeout=max(_LOOK_SECONDS, 2 * host.queue.poll_seconds)))[0]:
             with suppress(Problem):
                 job = await host.job(self._holder.job)
                 if job is None or job.finished is not None:

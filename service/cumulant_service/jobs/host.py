@@ -5,6 +5,7 @@ import contextvars
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -43,11 +44,14 @@ class Host:
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     at_work: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # jobs, with the offer of a helper
 
-    def run(self, turn: Coroutine[Any, Any, None]) -> None:
+    def start(self, turn: Coroutine[Any, Any, None]) -> Future[None]:
         """Called on a thread of the queue's, whose context must not leak into the event loop."""
-        loop = self.loop
-        contextvars.Context().run(asyncio.run_coroutine_threadsafe, turn, loop).result()
-        loop.call_soon_threadsafe(loop.call_later, _WAKING_SECONDS, self.queue.wake, context=contextvars.Context())
+
+        async def take() -> None:
+            await turn
+            self.loop.call_later(_WAKING_SECONDS, self.queue.wake)
+
+        return contextvars.Context().run(asyncio.run_coroutine_threadsafe, take(), self.loop)
 
     async def job(self, job_id: str) -> sa.Row | None:
         return (await self.database.read(jobs.get_many, [job_id])).get(job_id)

@@ -8,6 +8,7 @@ from typing import Any
 
 from cumulant.solving.journal import Offer
 from cumulant_service.jobs.host import TICK_SECONDS, Host, persist
+from cumulant_service.jobs.queue import CallHelper
 from cumulant_service.pool.child import Question
 from cumulant_service.pool.solver import SolverLost
 from cumulant_service.store import work
@@ -55,13 +56,15 @@ class Keeper:
             self._calls.pop(arguments[0], None)
         return reply
 
-    async def call_helpers(self, unsaved: Container[str]) -> None:
+    async def call_helpers(self, call_helper: CallHelper, unsaved: Container[str]) -> None:
         """One for each worker that could take a part and has not been asked. A helper needs the offer's record."""
         host, job_id, now = self._host, self._holder.job, time.monotonic()
         for call in [call for call in self._calls.values() if call.due <= now and call.offer.key not in unsaved]:
             offer = call.offer
             wanted = min(host.queue.other_seats(offer.threaded), offer.most_helpers)
             free = wanted and await host.database.read(work.free_items, job_id, offer.key)
-            called = free and await asyncio.to_thread(host.queue.call_helpers, job_id, offer, wanted, free)
+            called = free and min(free, await asyncio.to_thread(host.queue.helpers_lacking, job_id, offer, wanted))
+            for _ in range(called):
+                call_helper(offer)
             call.pause = min(2 * call.pause, _SLOWEST_CALLS) if called else max(call.pause / 2, 1.0)
             call.due = time.monotonic() + call.pause

@@ -1,15 +1,17 @@
 """The durable queue, and the only module that knows DBOS.
 
-A workflow is one turn of a job at one process. It has no steps to replay, as the job's own row says what is left to do.
-A helper's turn is a workflow too, named after its job and behind every job in the same queue. The job's turn enqueues
-it as a client would: DBOS's own link to a child would have to be replayed, and a helper may come and go at any time.
+A workflow is one turn of a job at one process. It replays no work, as the job's own row says what is left to do.
+A helper's turn is a child workflow, named after its job and behind every job in the same queue. The parent never waits
+for one, as it may come and go at any time.
 """
 
+import queue
 import random
 import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -27,7 +29,8 @@ _QUEUE = "jobs"
 _WORKFLOW, _HELPING = "run_job", "help_job"
 _VERSION = "1"  # by default DBOS hashes the source, and an upgrade would strand every waiting job
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-_POLL_SECONDS = 0.1  # an idle worker's delay, against its queries
+_POLL_SECONDS = (0.1, 0.2, 0.4, 0.8)  # an idle worker's delay: the least that keeps all workers within the rate
+_POLLS_A_SECOND = 80
 _BEAT_SECONDS, _MISSED_BEATS = 1.0, 4  # a dead worker's delay, against taking a slow one for dead
 _INSPECTORS = 4  # processes that read the whole queue in a beat, on average: all would cost the square of their number
 _LAST = 2**31 - 1  # of all priorities
@@ -35,6 +38,8 @@ _CLOSING_SECONDS = 4  # for turns to be given back, within the server's grace
 _SWEPT_AT_ONCE = 2000
 
 log = structlog.get_logger()
+
+CallHelper = Callable[[Offer], None]
 
 
 class Queue:
@@ -57,8 +62,8 @@ class Queue:
             application_name=_APPLICATION,
             retry_connection_errors=False,
         )
-        self._width = 0
-        self._widen(slots)
+        self._width, self.poll_seconds = 0, 0.0
+        self._configure([slots])
         self._heart.start()
 
     @property
@@ -81,44 +86,43 @@ class Queue:
         return bool(self._workflows(["ENQUEUED"], name=_WORKFLOW, limit=1))
 
     def enqueue(self, connection: sa.Connection, job: sa.Row) -> None:
-        self._enqueue(connection, _WORKFLOW, job.priority, job.id, job.workflow)
+        options = _options(_WORKFLOW, job.workflow, max(job.priority, 1))
+        self._client.enqueue_in_transaction(connection, options, job.id, job.workflow)
 
-    def call_helpers(self, job_id: str, offer: Offer, wanted: int, most_new: int) -> int:
-        """Enqueues as many as the offer lacks, unless jobs are waiting. Gives that number."""
-        family = f"{job_id}-{offer.key}-"
-        lacking = wanted - len(self._workflows(["ENQUEUED", "PENDING"], workflow_id_prefix=family))
-        if lacking <= 0 or self.has_waiting_jobs():
-            return 0
+    def helpers_lacking(self, job_id: str, offer: Offer, wanted: int) -> int:
+        """None while jobs are waiting."""
+        called = self._workflows(["ENQUEUED", "PENDING"], workflow_id_prefix=_family(job_id, offer))
+        return 0 if len(called) >= wanted or self.has_waiting_jobs() else wanted - len(called)
 
-        def enqueue(connection: sa.Connection) -> None:
-            for _ in range(min(lacking, most_new)):
-                self._enqueue(connection, _HELPING, _LAST, job_id, family + uuid.uuid4().hex, offer.key, offer.threaded)
+    def _start_helper(self, job_id: str, offer: Offer) -> None:
+        """In the job's workflow. One that was recovered is first given back the children that it had before."""
+        child = _family(job_id, offer) + uuid.uuid4().hex
+        options, arguments = _options(_HELPING, child, _LAST), (job_id, child, offer.key, offer.threaded)
+        try:
+            while self._client.enqueue(options, *arguments).workflow_id != child:
+                pass
+        except Exception as error:  # the job calls again
+            log.warning("no helper", job_id=job_id, error=str(error))
 
-        self._database.write_now(enqueue)
-        return min(lacking, most_new)
-
-    def _enqueue(
-        self, connection: sa.Connection, name: str, priority: int, job_id: str, workflow_id: str, *rest: Any
+    def launch(
+        self, run: Callable[[str, str, CallHelper], Future[None]], assist: Callable[[str, str, str, bool], Future[None]]
     ) -> None:
-        options = EnqueueOptions(
-            workflow_name=name,
-            queue_name=_QUEUE,
-            workflow_id=workflow_id,
-            app_version=_VERSION,
-            priority=max(priority, 1),
-        )
-        self._client.enqueue_in_transaction(connection, options, job_id, workflow_id, *rest)
-
-    def launch(self, run: Callable[[str, str], None], assist: Callable[[str, str, str, bool], None]) -> None:
-        """From now on each turn that we get is a call, on a thread of its own."""
+        """From now on each turn that we get is started from a thread of its own."""
 
         @DBOS.workflow(name=_WORKFLOW, max_recovery_attempts=None)  # the job's row counts its deaths
         def run_job(job_id: str, workflow_id: str) -> None:
-            run(job_id, workflow_id)
+            calls: queue.SimpleQueue[Offer | None] = queue.SimpleQueue()
+            turn = run(job_id, workflow_id, calls.put)
+            turn.add_done_callback(lambda _: calls.put(None))
+            try:
+                while (offer := calls.get()) and not turn.done():
+                    self._start_helper(job_id, offer)
+            finally:
+                turn.result()
 
         @DBOS.workflow(name=_HELPING, max_recovery_attempts=None)
         def help_job(job_id: str, workflow_id: str, key: str, threaded: bool) -> None:
-            assist(job_id, workflow_id, key, threaded)
+            assist(job_id, workflow_id, key, threaded).result()
 
         DBOS(
             config={
@@ -155,7 +159,7 @@ class Queue:
         while not self.closing.is_set():
             try:
                 self._everyone = rows = self._database.write_now(executors.beat, self.id, self._slots, self._cores)
-                self._widen(max(row.slots for row in rows))
+                self._configure([row.slots for row in rows])
                 if random.random() < _INSPECTORS / len(rows):
                     self._holders = {turn.executor_id for turn in self._workflows(["PENDING"]) if turn.executor_id}
                     self._sweep()
@@ -165,11 +169,13 @@ class Queue:
                 log.warning("no heartbeat", error=str(error))
             self.closing.wait(_BEAT_SECONDS)
 
-    def _widen(self, slots: int) -> None:
+    def _configure(self, slots: list[int]) -> None:
         """DBOS has one limit for all processes, so it is the largest's. A smaller one gives back what it cannot run."""
-        if max(slots, 1) != self._width:
-            self._client.register_queue(_QUEUE, worker_concurrency=max(slots, 1), polling_interval_sec=_POLL_SECONDS)
-            self._width = max(slots, 1)
+        width, least = max(*slots, 1), sum(map(bool, slots)) / _POLLS_A_SECOND
+        seconds = next((each for each in _POLL_SECONDS if each >= least), _POLL_SECONDS[-1])
+        if (width, seconds) != (self._width, self.poll_seconds):
+            self._client.register_queue(_QUEUE, worker_concurrency=width, polling_interval_sec=seconds)
+            self._width, self.poll_seconds = width, seconds
 
     def _recover_the_silent(self, beats: dict[str, int]) -> None:
         """Silence is counted in our own beats, so no two clocks need agree."""
@@ -193,3 +199,13 @@ class Queue:
         filters = {"name": [_WORKFLOW, _HELPING]} | filters
         with as_problems():
             return self._client.list_workflows(status=statuses, load_input=False, load_output=False, **filters)
+
+
+def _family(job_id: str, offer: Offer) -> str:
+    return f"{job_id}-{offer.key}-"
+
+
+def _options(name: str, workflow_id: str, priority: int) -> EnqueueOptions:
+    return EnqueueOptions(
+        workflow_name=name, queue_name=_QUEUE, workflow_id=workflow_id, app_version=_VERSION, priority=priority
+    )

@@ -9,6 +9,7 @@ from cumulant.solving.journal import Journal, Offer, Record, Worker
 from cumulant.solving.pausing import Pausing
 
 PART_SECONDS = 2.0  # the work that a kill may cost, against the two commits that a part takes
+_LONGEST_PART, _OVERHEAD = 6.0, 0.02  # where those commits are slow, parts grow until they take this share
 _GROWTH = 16  # of a part's size over the last one's, whose speed may mislead
 _COLLECTING_SECONDS = 0.25  # how late others' parts show in the progress, against queries of the store
 _WAITING_SECONDS = 0.03  # the same, when there is nothing else to do
@@ -17,16 +18,18 @@ _ANY_SIZE = range(1, 2**30)
 
 def take_parts(journal: Journal, key: str, worker: Worker, sizes: range = _ANY_SIZE) -> Pausing[None]:
     """Works until no part is free. Each is sized to last about `PART_SECONDS`, as far as `sizes` allows."""
-    size = sizes[0]
+    size, asked = sizes[0], clock()
     while part := journal.take(key, size):
         began = clock()
         done = yield from worker(part)
         if not (items := part.items[: done.count]):
             return
-        speed = len(items) / max(clock() - began, 1e-6)
+        worked = max(clock() - began, 1e-6)
         journal.finish(key, items, done)
-        size = max(sizes[0], min(round(speed * PART_SECONDS), _GROWTH * size, sizes[-1]))
+        seconds = min(max((clock() - asked - worked) / _OVERHEAD, PART_SECONDS), _LONGEST_PART)
+        size = max(sizes[0], min(round(len(items) / worked * seconds), _GROWTH * size, sizes[-1]))
         yield
+        asked = clock()
 
 
 class SharedWork:
