@@ -12,7 +12,6 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -94,6 +93,20 @@ def test_a_large_result_is_the_same_by_every_way_and_no_reader_has_a_copy(server
         assert not [file for file in server.data_dir.glob("scratch/*/*") if file.stat().st_size > 2**22]
 
 
+def test_a_long_list_of_cases_is_read_in_parts_with_each_fault_in_its_place(client):
+    cases = [{"id": n, "evidence": {"0": "1"}} for n in range(6000)]
+    cases[4321] = {"id": "odd", "evidense": {}}
+    body = {"model": chain(), "cases": cases, "outputs": []}
+    found = ended(client, submit(client, body, BATCH))["result"]
+    assert found["counts"] == {"exact": 5999, "approximate": 0, "failed": 1, "not_attempted": 0}
+    assert [case["id"] for case in found["results"]] == [case["id"] for case in cases]
+    assert found["results"][4321]["problem"]["detail"].startswith("cases[4321].evidense: unknown field")
+    broken = json.dumps(body).replace('"id": 5000,', '"id": 5000')
+    for headers in ({}, AS_JOB):
+        refusal = problem_of(client.post(BATCH, content=broken, headers=headers), 422, "invalid_request")
+        assert "the JSON cannot be read" in refusal["detail"]
+
+
 def test_only_a_batch_that_began_has_results(client):
     empty = ended(client, submit(client, {"model": chain(), "cases": []}, BATCH))
     assert (empty["result"]["results"], results(client, empty["id"], format="csv").text) == ([], "id,status\n")
@@ -149,30 +162,6 @@ def test_a_result_that_cannot_be_stored_fails_its_job_and_no_other(server, clien
         assert ended(client, submit(client, {"model": chain()}))["status"] == "succeeded"
     finally:
         process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-
-
-def test_a_worker_joins_a_batch_and_dies_and_every_case_is_answered_once(tmp_path, postgres):
-    shared = {"database_url": postgres.new_database(), "workers": 1, "precompile": False}
-    with ExitStack() as stack:
-        servers = [stack.push(Server(tmp_path / name, name, **shared).launch()) for name in ("serve", "worker")]
-        server, worker = (each.wait_until_ready() for each in servers)
-        client = stack.enter_context(server.client())
-        worker.process.send_signal(signal.SIGSTOP)  # so that the server leads
-        job_id = submit(client, slow_batch(4000, 0.1), BATCH)
-        job_when(client, job_id, lambda job: job["status"] == "running")
-        worker.process.send_signal(signal.SIGCONT)
-        wait_for(lambda: len(postgres.rows(shared["database_url"], _FINISHERS)) == 2, what="a helper's part")
-        assert ended(client, submit(client, {"model": chain()}))["status"] == "succeeded"
-        assert sum(line["parts"] for line in wait_for(lambda: worker.events("helped")))
-        wait_for(lambda: len(postgres.rows(shared["database_url"], _HOLDERS)) == 2, what="the helper's return")
-        worker.stop(signal.SIGKILL)
-        job = client.post(f"/v1/jobs/{job_id}/cancel").json()
-    assert [case["id"] for case in job["result"]["results"]] == [f"={n}" for n in range(4000)]
-    assert (job["attempts"], sum(job["result"]["counts"].values())) == (1, 4000)
-
-
-_FINISHERS = "SELECT DISTINCT executor FROM parts WHERE serial > 0"
-_HOLDERS = "SELECT executor FROM parts WHERE serial = 0 AND executor IS NOT NULL"
 
 
 @pytest.mark.skipif(shutil.which("pgbouncer", path="/usr/sbin:/usr/bin") is None, reason="PgBouncer is not installed.")

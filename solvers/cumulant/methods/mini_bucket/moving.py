@@ -21,7 +21,7 @@ _TRIAL_PASSES, _LAST_PASSES = (
     18,
 )  # that the time must allow: for twenty or thirty trials, and for one plan to settle
 _TRIES = 12  # for a plan's size, so that no recipe wins by filling the memory better
-_PASS_PRICE = 1e-3  # the share of the width that a pass must gain
+_TRIAL_PRICE, _LAST_PRICE = 2.5e-3, 1e-3  # the share of the width that a pass must gain
 
 
 def begin(task: Task) -> Steps:
@@ -37,11 +37,11 @@ def begin(task: Task) -> Steps:
 
 
 def trials(task: Task) -> Steps:
-    return _climb(task, _TRIAL_PASSES)
+    return _climb(task, _TRIAL_PASSES, _TRIAL_PRICE)
 
 
 def largest(task: Task) -> Steps:
-    return _climb(task, _LAST_PASSES)
+    return _climb(task, _LAST_PASSES, _LAST_PRICE)
 
 
 def go_on(task: Task, last: Solver = largest) -> Steps:
@@ -51,7 +51,7 @@ def go_on(task: Task, last: Solver = largest) -> Steps:
     yield from last(task)
 
 
-def _climb(task: Task, passes: int) -> Steps:
+def _climb(task: Task, passes: int, pass_price: float) -> Steps:
     """With plans of which the time allows so many passes. It ends when no move pays."""
     findings = task.findings
     if findings.regions is None:
@@ -68,7 +68,7 @@ def _climb(task: Task, passes: int) -> Steps:
                 findings.regions = None
                 return
         width = min(findings.upper, search.best) - findings.lower
-        price = _PASS_PRICE * width if 0 < width < math.inf else 0.0
+        price = pass_price * width if 0 < width < math.inf else 0.0
         relaxation = yield from as_steps(search.begin(plan, recipe.manner), METHOD)
         own = yield from search.tighten(relaxation, math.inf, 5 * price, 0.0 if price else SETTLED, to_beat=bound)
         if own + price * relaxation.passes < bound + price * (used - 1):
