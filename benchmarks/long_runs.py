@@ -2,7 +2,8 @@
 
     python -m benchmarks.long_runs FOLDER ... [--seconds 10 120] [--memory-mb 2048] [--match REGEX]
 
-A model that is exact in the short run is left out. A ratio counts as at least 1/100.
+A model that is exact in the short run is left out. A ratio counts as at least 1/100. The last column is the ratio of
+the estimate's stated errors, where both runs have one.
 """
 
 import argparse
@@ -24,8 +25,8 @@ def main() -> None:
     options = parser.parse_args()
     compile_all()
     short, long = (cumulant.Budget(seconds, options.memory_mb) for seconds in options.seconds)
-    ratios = []
-    print("| model | short | long | ratio | seconds used |\n" + "|---" * 5 + "|")
+    ratios, error_ratios = [], []
+    print("| model | short | long | ratio | seconds used | errors |\n" + "|---" * 6 + "|")
     for name, path in (each for folder in options.folders for each in models(folder, options.match).items()):
         model, observed = cumulant.load(path), path.with_name(path.name.removesuffix(".gz") + ".evid")
         question = {"evidence": read_evidence(observed.read_bytes()) if observed.exists() else None, "outputs": []}
@@ -33,9 +34,14 @@ def main() -> None:
         if not before.exact:
             after = cumulant.infer(model, budget=long, **question)
             ratios.append(max(after.log_z.width / before.width, 0.01))
-            cells = before.width, after.log_z.width, ratios[-1], after.diagnostics.seconds
+            assert max(before.lower, after.log_z.lower) <= min(before.upper, after.log_z.upper), name
+            errors = [after.log_z.error / before.error] if before.error and after.log_z.error else []
+            error_ratios += [max(ratio, 0.01) for ratio in errors]
+            cells = before.width, after.log_z.width, ratios[-1], after.diagnostics.seconds, *errors
             print("|", " | ".join([name, *(f"{cell:.3g}" for cell in cells)]), "|", flush=True)
-    print(f"geometric mean: {statistics.geometric_mean(ratios):.3f}")
+    for what, each in ("widths", ratios), ("errors", error_ratios):
+        if each:
+            print(f"geometric mean of {len(each)} {what}: {statistics.geometric_mean(each):.3f}")
 
 
 if __name__ == "__main__":

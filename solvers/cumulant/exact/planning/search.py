@@ -24,6 +24,7 @@ from cumulant.solving.budget import OWNER
 from cumulant.solving.pausing import Pausing, pause_if_large, side_by_side
 
 _EFFORT_SHARE = 0.3  # of the cost of the best contraction so far
+_FRUITLESS_SHARE, _FRUITFUL = 0.1, 0.95  # the same since it last fell to this share, if it is well within reach
 _SLICING_SHARE = 0.02  # likewise, to repair the tree after each sliced variable
 _FIRST_SWEEPS = 40
 _FIRST_BETAS, _BETA_AFTER_SLICING = (8.0, 3.0, 2.0, 5.0, 2.5), 6.0  # lower explores further, and needs more sweeps
@@ -87,6 +88,7 @@ class Record:
     width: int = 0
     rounds: int = 0
     spent: float = 0.0
+    fruitless: float = 0.0  # of `spent`
     is_lined_up: bool = False
     memory: float = 0.0  # that the search was for
     fitted: dict[tuple[Wants, float, int], Contraction] = field(default_factory=dict)
@@ -120,7 +122,7 @@ def start(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
     """Give the record a first tree, unless the graph is far too wide."""
     is_fresh = not record.memory / _SIMILAR_MEMORY <= goal.memory <= record.memory * _SIMILAR_MEMORY
     if is_fresh:  # its tree may still serve, but its effort went into another problem
-        record.memory, record.rounds, record.spent = goal.memory, 0, 0.0
+        record.memory, record.rounds, record.spent, record.fruitless = goal.memory, 0, 0.0, 0.0
     if (is_fresh or record.tree is None) and not record.rounds and least_overhead_bytes(graph) <= goal.memory:
         plan = yield from orders.first_plan(graph, goal.memory, goal.patient)
         if plan is not None:
@@ -157,9 +159,10 @@ def improve(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
         sweeps = _FIRST_SWEEPS << min(record.rounds, 7 + record.rounds // 4)
         effort = annealing.effort(tree, sweeps)
         doublings = _LATER_GAIN - _GAIN_LOST_A_ROUND * record.rounds if record.rounds else _FIRST_GAIN
-        if record.spent + effort > _EFFORT_SHARE * cost / goal.speedup or cost > goal.horizon * 2 ** max(
-            doublings, 1.0
-        ):
+        if record.spent + effort > _EFFORT_SHARE * cost / goal.speedup or cost > goal.horizon * 2 ** max(doublings, 1):
+            return
+        is_stuck = effort > _LONG_ROUND and record.fruitless + effort > _FRUITLESS_SHARE * cost / goal.speedup
+        if is_stuck and record.fruitless and 2 * cost < goal.horizon:
             return
         if record.rounds == 1:
             for plan in orders.sweep_plans(graph, np.log2(cost) + 8):
@@ -170,6 +173,7 @@ def improve(graph: Graph, goal: Goal, record: Record) -> Pausing[None]:
         for found in (yield from side_by_side([_chain(graph, record.tree, goal, sweeps, seed) for seed in seeds])):
             record.offer(found, goal)
         record.rounds, record.spent = record.rounds + 1, record.spent + effort
+        record.fruitless = 0.0 if goal.cost(record.tree) < _FRUITFUL * cost else record.fruitless + effort
         if effort > _LONG_ROUND:
             yield
 

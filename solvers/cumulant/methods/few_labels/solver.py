@@ -14,7 +14,8 @@ import numpy as np
 from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.exact.solver import prepare
 from cumulant.methods.few_labels.merging import Merging
-from cumulant.methods.mini_bucket.growth import Search
+from cumulant.methods.mini_bucket import moving
+from cumulant.methods.mini_bucket.growth import LONG_SECONDS
 from cumulant.model.conditioning import condition
 from cumulant.numerics.kernels import Bools, Floats
 from cumulant.solving import costs
@@ -37,6 +38,7 @@ _FIRST_PASSES = 10  # of mini-buckets, after which their beliefs are taken
 _NEGLIGIBLE = 0.02  # of the merged labels' belief, that the lower bound may leave out
 _EXACT_SHARE = 0.03  # of the time, for an exact sum
 _CLOSE = 0.1  # a width under which the likely labels' beliefs are worth giving
+_MERGING_SHARE = 0.5  # of the width: if the merged labels have less belief, better regions pay more than more labels
 _BYTES_AN_ENTRY = 24
 
 
@@ -80,9 +82,17 @@ class _Rounds:
                 if found.max() < _FAR_TOO_HEAVY * target:
                     for step in steps:
                         yield self._report(step.upper) if step.has_news else step
+                    yield from self._move_regions(merged)
                     masses, target = masses / _REFINING, target / _REFINING
             masses = np.maximum(masses * np.minimum(_TOO_HEAVY * target / (found + 1e-300), 1.0), _LEAST_MASS)
             yield from self._sweep(masses, _LATER_SWEEPS)
+
+    def _move_regions(self, merged: "_Merged") -> Steps:
+        lower = max(self._lower.bracket.lower, self._task.findings.lower)
+        is_loose = merged.beliefs()[0].sum() < _MERGING_SHARE * (merged.upper - lower)
+        if is_loose and self._task.allowance.seconds_left() > LONG_SECONDS:
+            for step in merged.moved(lower):
+                yield self._report(step.upper) if step.has_news else step
 
     def _sweep(self, masses: Floats, count: int) -> Steps:
         for _ in range(count):
@@ -130,14 +140,22 @@ class _Merged:
     def __init__(self, merging: Merging, task: Task) -> None:
         graph, self._places, self._margin = merging.merged()
         self._merging, self._reduced = merging, condition(graph, memory=task.allowance.memory)
-        self._task, self._best = replace(task, graph=self._reduced.graph, wants="beliefs", start=None), Solution()
+        self._task = replace(task, graph=self._reduced.graph, wants="beliefs", start=None, shared={})
+        self._best = Solution()
 
     @property
     def upper(self) -> float:
         return self._best.bracket.upper + self._margin
 
     def steps(self) -> Steps:
-        for steps in (_exactly(self._task), Search(self._task).grow()):
+        return self._absorbed(_exactly(self._task), moving.begin(self._task))
+
+    def moved(self, lower: float) -> Steps:
+        self._task.findings.lower = lower
+        return self._absorbed(moving.go_on(self._task))
+
+    def _absorbed(self, *solvers: Steps) -> Steps:
+        for steps in solvers:
             with suppress(BudgetTooSmall):
                 for step in lifted(steps, self._reduced) if not self._best.bracket.exact else ():
                     self._best.absorb(step)

@@ -37,7 +37,7 @@ _GROWTH = 4  # of the work from one round to the next: less wastes more on plans
 _ORDERING_SHARE = 0.15  # of the time left that one order may take
 _SHUFFLING = 0.15  # the deviation of the noise in a shuffled order's log-uncertainties
 _HOPE = 4  # times its last two passes' gain, that a trial may still make
-_LONG_SECONDS, _OPENING = (
+LONG_SECONDS, _OPENING = (
     25.0,
     0.01,
 )  # a budget in which regions can be moved, and the share of it that the race then takes
@@ -219,7 +219,7 @@ class Search:
     def _has_time_to_move(self, work: float) -> bool:
         """Whether to end the race at plans of this work, and leave the rest of the time to `moving`."""
         largest = self.affordable(_LAST_PASSES)
-        return self.allowance.seconds_left() > _LONG_SECONDS and 1 < work / (_OPENING * largest) < _GROWTH**2
+        return self.allowance.seconds_left() > LONG_SECONDS and 1 < work / (_OPENING * largest) < _GROWTH**2
 
     def grow(self, may_leave: Callable[[], bool] = lambda: False) -> Steps:
         """Ever larger plans, until one is exact or the time or memory is used up."""
