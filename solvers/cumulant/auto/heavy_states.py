@@ -38,7 +38,6 @@ def solve(task: Task) -> Steps:
             if step.lower > heaviest:
                 heaviest, patience = step.lower, max(patience, _PATIENCE * (clock() - began))
             yield Step(METHOD, step.lower)
-            if step.upper < useful or clock() - began > min(
-                (_COLD_SHARE if is_cold else _WARM_SHARE) * seconds, patience
-            ):
+            share = _COLD_SHARE if is_cold else _WARM_SHARE
+            if step.upper < useful or clock() - began > min(share * seconds, patience):
                 return

@@ -12,6 +12,7 @@ from cumulant.auto.lane import run_lane
 from cumulant.auto.specialists import SPECIALISTS
 from cumulant.methods.cutset import solver as cutset
 from cumulant.methods.mini_bucket import moving
+from cumulant.methods.mini_bucket.growth import LONG_SECONDS
 from cumulant.numerics.blas import blas_threads
 from cumulant.numerics.kernels import clock
 from cumulant.solving.diagnostics import Gives
@@ -112,7 +113,10 @@ class _Lanes:
         estimates.service = _HEAD_START * warm_up.seconds(task) / max(self._estimate_share, _PRECISE_SHARE)
 
         def wants_more_memory() -> bool:
-            is_early = task.allowance.seconds_left() > 2 * (clock() - began)
+            least = 2 * (clock() - began)
+            if task.findings.regions is not None:  # mini-buckets may have ended only to leave time for this
+                least = min(least, LONG_SECONDS / 2)
+            is_early = task.allowance.seconds_left() > least
             return upper.has_ended and self._below.has_bound and is_early and not task.certificate
 
         with closing(estimating), blas_threads(max(task.allowance.threads // 3, 1)):  # a share for each lane

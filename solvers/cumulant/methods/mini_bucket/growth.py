@@ -24,9 +24,7 @@ from cumulant.structure import influence
 
 METHOD = "mini_bucket"
 _RACE_PASSES = 8  # for each recipe: more judge it better, and leave the winner less time
-_LAST_PASSES = (
-    16  # that the last plan must have time for: fewer buy larger regions, which are left further from their best
-)
+_LAST_PASSES = 16  # that the last plan must have time for: fewer buy larger regions, left further from their best
 SETTLED = 0.005  # of a plan's whole gain. When five passes add less, a larger plan pays better.
 _RACE_SHARE = 0.12  # of the time left, after which a round tries no more recipes than its first two
 _TRIAL_SHARE = 0.18  # the most for one recipe, or there is no race
@@ -37,10 +35,8 @@ _GROWTH = 4  # of the work from one round to the next: less wastes more on plans
 _ORDERING_SHARE = 0.15  # of the time left that one order may take
 _SHUFFLING = 0.15  # the deviation of the noise in a shuffled order's log-uncertainties
 _HOPE = 4  # times its last two passes' gain, that a trial may still make
-LONG_SECONDS, _OPENING = (
-    25.0,
-    0.01,
-)  # a budget in which regions can be moved, and the share of it that the race then takes
+LONG_SECONDS = 25.0  # in which it pays to move regions
+_OPENING = 0.01  # of the largest plan that such a time allows: the size at which the race then ends
 _OVER, _UNDER = 0.15, -0.3  # bits by which a plan may miss the work asked for: closer takes more tries
 _SMALL_BITS = 4  # regions this small cost more in bookkeeping than in entries, so they are never refused
 _LONGEST_STEP = 1e8  # nanoseconds
@@ -125,9 +121,8 @@ class Search:
         elif isinstance(recipe.order, str):
             order = yield from orders.greedy_steps(graph, 50.0, memory=self.memory)
         else:
-            noise = np.random.default_rng(recipe.shuffle).lognormal(
-                0, _SHUFFLING * bool(recipe.shuffle), len(uncertainty)
-            )
+            random = np.random.default_rng(recipe.shuffle)
+            noise = random.lognormal(0, _SHUFFLING, len(uncertainty)) if recipe.shuffle else 1.0
             order = yield from influence.weakest_first(
                 graph, self._strengths, uncertainty * noise, recipe.order, FILL, recipe.faint
             )
