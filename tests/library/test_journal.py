@@ -164,3 +164,10 @@ def test_a_certificate_is_never_shown_beside_an_inherited_bound():
     control = Control(known=Bracket(log_z - 1e-6, log_z + 1e-6))
     fields = {"method": "mean_field", "outputs": ["certificate"]}
     assert cumulant.infer(model, **fields, control=control).log_z == cumulant.infer(model, **fields).log_z
+
+
+def test_a_plain_first_case_does_not_spend_the_time_of_cases_with_models_of_their_own(monkeypatch):
+    monkeypatch.setattr("cumulant.operations.batch.model_log_z", lambda *_: pytest.fail("It was found for all."))
+    cases, control = [{}, {"beta": 2}, {"beta": 3}], Control(journal=Watched())
+    batch = cumulant.infer_batch(clique(4)[0], cases=cases, outputs=["log_evidence", "means"], control=control)
+    assert batch.counts.exact == 3

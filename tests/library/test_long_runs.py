@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import cumulant
 from cumulant.auto import portfolio
 from cumulant.auto.lane import Specialist, run_lane
 from cumulant.methods.cutset import solver as cutset
+from cumulant.methods.dense_spins.quadratic import Quadratic
 from cumulant.methods.directed.ascent import Ascent
 from cumulant.methods.mini_bucket import moving
 from cumulant.methods.mini_bucket.recipes import RECIPES, SWEEP, USUAL, Climb
@@ -19,7 +21,7 @@ from cumulant.solving.findings import Regions
 from cumulant.solving.options import Options
 from cumulant.solving.steps import Allowance, Step, Task
 from tests.enumeration import Truth, grid_edges, seeds, solver_graph
-from tests.library.test_upper import SPIN, checked
+from tests.library.test_upper import SPIN, checked, complete, spin_glass
 
 MB = 2**20
 
@@ -66,6 +68,15 @@ def test_moving_the_regions_closes_much_of_the_gap_in_the_same_memory(magnet):
     assert 0 < moved - truth < 0.8 * (grown - truth)
 
 
+def test_a_trial_that_does_no_better_gives_no_beliefs_and_counts_on(magnet):
+    task = Task(magnet[0], allowance=Allowance(4 * MB))
+    grown = list(moving.begin(task))
+    tried = list(moving.trials(replace(task, allowance=Allowance(1.6 * MB))))
+    bound, count = min(step.upper for step in grown), max(step.iterations for step in grown)
+    assert all(step.upper <= bound for step in tried if step.beliefs)
+    assert min(step.iterations for step in tried if step.has_news) == count + 1
+
+
 def test_a_directed_q_outgrows_its_memory_and_ends_when_new_plans_cease_to_pay(magnet):
     graph, truth = magnet
     task = Task(graph, allowance=Allowance(16 * MB))
@@ -86,6 +97,13 @@ def test_bounds_that_cannot_improve_end_and_name_the_budget(magnet, monkeypatch)
     steps = list(portfolio.solve(task))
     assert max(step.lower for step in steps) < truth < min(step.upper for step in steps) < truth + 1
     assert any("Raise budget.memory_mb" in warning for step in steps for warning in step.warnings)
+
+
+@pytest.mark.parametrize(("memory", "is_full"), [(20_000, True), (16 * MB, False)])
+def test_branching_on_spins_names_the_memory_if_that_ends_it(memory, is_full):
+    bound = Quadratic(spin_glass(complete(8), 1.0), Allowance(memory))
+    steps = [*bound.tighten(), *bound.branch()]
+    assert any("Raise budget.memory_mb" in warning for step in steps for warning in step.warnings) == is_full
 
 
 @pytest.mark.parametrize(("later", "expected"), [(1.0, [3, 1]), (5.0, [3, 5, 2])])

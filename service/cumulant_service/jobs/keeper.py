@@ -1,6 +1,7 @@
 """The parent's side of a solver's journal: it takes the solver's questions to the store, and calls for helpers."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 from cumulant.solving.journal import Offer
 from cumulant_service.jobs.host import TICK_SECONDS, Host, persist
-from cumulant_service.jobs.queue import CallHelper
+from cumulant_service.jobs.queue import Call, CallHelpers
 from cumulant_service.pool.child import Question
 from cumulant_service.pool.solver import SolverLost
 from cumulant_service.store import work
@@ -26,16 +27,17 @@ _SLOWEST_CALLS = 4.0  # seconds between calls for helpers who do not stay: less 
 
 
 @dataclass
-class _Call:
+class _Calling:
     offer: Offer
     due: float
     pause: float = TICK_SECONDS
+    answered: threading.Event | None = None  # the last call
 
 
 class Keeper:
     def __init__(self, host: Host, holder: work.Holder) -> None:
         self._host, self._holder = host, holder
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, _Calling] = {}
 
     @property
     def has_offers(self) -> bool:
@@ -51,20 +53,23 @@ class Keeper:
         except TimeoutError:
             raise SolverLost("retired", None) from None
         if method == "offer":
-            self._calls[arguments[0].key] = _Call(arguments[0], time.monotonic() + arguments[0].delay)
+            self._calls[arguments[0].key] = _Calling(arguments[0], time.monotonic() + arguments[0].delay)
         elif method == "withdraw":
             self._calls.pop(arguments[0], None)
         return reply
 
-    async def call_helpers(self, call_helper: CallHelper, unsaved: Container[str]) -> None:
+    async def call_helpers(self, send: CallHelpers, unsaved: Container[str]) -> None:
         """One for each worker that could take a part and has not been asked. A helper needs the offer's record."""
         host, job_id, now = self._host, self._holder.job, time.monotonic()
         for call in [call for call in self._calls.values() if call.due <= now and call.offer.key not in unsaved]:
+            if call.answered is not None and not call.answered.is_set():
+                continue
             offer = call.offer
             wanted = min(host.queue.other_seats(offer.threaded), offer.most_helpers)
             free = wanted and await host.database.read(work.free_items, job_id, offer.key)
             called = free and min(free, await asyncio.to_thread(host.queue.helpers_lacking, job_id, offer, wanted))
-            for _ in range(called):
-                call_helper(offer)
+            if called:
+                call.answered = threading.Event()
+                send(Call(offer, called, call.answered))
             call.pause = min(2 * call.pause, _SLOWEST_CALLS) if called else max(call.pause / 2, 1.0)
             call.due = time.monotonic() + call.pause

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 import structlog
@@ -39,7 +39,16 @@ _SWEPT_AT_ONCE = 2000
 
 log = structlog.get_logger()
 
-CallHelper = Callable[[Offer], None]
+
+class Call(NamedTuple):
+    """For so many more helpers."""
+
+    offer: Offer
+    helpers: int
+    answered: threading.Event  # once they are in the queue, where they can be counted
+
+
+CallHelpers = Callable[[Call], None]
 
 
 class Queue:
@@ -95,7 +104,10 @@ class Queue:
         return 0 if len(called) >= wanted or self.has_waiting_jobs() else wanted - len(called)
 
     def _start_helper(self, job_id: str, offer: Offer) -> None:
-        """In the job's workflow. One that was recovered is first given back the children that it had before."""
+        """In the job's workflow. One that was recovered is first given back the children that it had before.
+
+        DBOS tries this until the store is back, so the turn itself must not wait for it.
+        """
         child = _family(job_id, offer) + uuid.uuid4().hex
         options, arguments = _options(_HELPING, child, _LAST), (job_id, child, offer.key, offer.threaded)
         try:
@@ -105,18 +117,23 @@ class Queue:
             log.warning("no helper", job_id=job_id, error=str(error))
 
     def launch(
-        self, run: Callable[[str, str, CallHelper], Future[None]], assist: Callable[[str, str, str, bool], Future[None]]
+        self,
+        run: Callable[[str, str, CallHelpers], Future[None]],
+        assist: Callable[[str, str, str, bool], Future[None]],
     ) -> None:
         """From now on each turn that we get is started from a thread of its own."""
 
         @DBOS.workflow(name=_WORKFLOW, max_recovery_attempts=None)  # the job's row counts its deaths
         def run_job(job_id: str, workflow_id: str) -> None:
-            calls: queue.SimpleQueue[Offer | None] = queue.SimpleQueue()
+            calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
             turn = run(job_id, workflow_id, calls.put)
             turn.add_done_callback(lambda _: calls.put(None))
             try:
-                while (offer := calls.get()) and not turn.done():
-                    self._start_helper(job_id, offer)
+                while call := calls.get():
+                    for _ in range(call.helpers):
+                        if not turn.done():
+                            self._start_helper(job_id, call.offer)
+                    call.answered.set()
             finally:
                 turn.result()
 

@@ -18,7 +18,7 @@ from cumulant_service.http.problems import Problem, as_problem
 from cumulant_service.jobs import progress
 from cumulant_service.jobs.host import GRACE_SECONDS, TICK_SECONDS, Host, persist
 from cumulant_service.jobs.keeper import Keeper
-from cumulant_service.jobs.queue import CallHelper
+from cumulant_service.jobs.queue import CallHelpers
 from cumulant_service.pool import tasks
 from cumulant_service.pool.pool import Lease, Need
 from cumulant_service.pool.solver import Solver, SolverLost
@@ -36,20 +36,20 @@ _MOST_SPENT = 0.9  # of its budget, when a job resumes: it needs some time to se
 log = structlog.get_logger()
 
 
-async def run_job(host: Host, job_id: str, workflow_id: str, call_helper: CallHelper) -> None:
+async def run_job(host: Host, job_id: str, workflow_id: str, send: CallHelpers) -> None:
     logs.context.set({"job_id": job_id})
     job = await persist(host.job, job_id)
     if job is not None and job.workflow == workflow_id and job.finished is None:
         host.at_work[job_id, None] += 1
         try:
-            await _Turn(host, job, call_helper).take()
+            await _Turn(host, job, send).take()
         finally:
             host.at_work -= Counter([(job_id, None)])
 
 
 class _Turn:
-    def __init__(self, host: Host, job: sa.Row, call_helper: CallHelper) -> None:
-        self._call_helper = call_helper
+    def __init__(self, host: Host, job: sa.Row, send: CallHelpers) -> None:
+        self._send = send
         self._host, self._job = host, job  # the row is the latest that this turn has seen
         self._keeper = Keeper(host, work.Holder(job.id, job.owner, host.queue.id, work.LEAD))
         self._started = 0.0
@@ -134,7 +134,7 @@ class _Turn:
 
     async def _share(self, solver: Solver) -> None:
         """Takes the workers that nobody needs, and gives up its own to an owner who has been wronged twice running."""
-        await self._keeper.call_helpers(self._call_helper, unsaved=solver.saved)
+        await self._keeper.call_helpers(self._send, unsaved=solver.saved)
         if time.monotonic() > self._fairness_due:
             self._fairness_due = time.monotonic() + _FAIRNESS_SECONDS
             priority = await self._host.database.read(fairness.priority_to_give_way, self._job)

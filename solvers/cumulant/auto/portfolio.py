@@ -105,7 +105,7 @@ class _Lanes:
         memory = self._bound_memory
         lower = Runner(lane("lower", self._given(_LOWER_MEMORY * memory, threads // 2)), self._lower_share)
         upper_task = self._given((1 - _LOWER_MEMORY) * memory, threads - threads // 2)
-        # Under constraints the lower bound gains more from further starts than from memory, so it is not stopped.
+        # Under constraints the lower bound gains more from new starts than from memory, so it goes on as regions move.
         keeps_lower = is_constrained(task.graph) and not task.certificate
         upper = Runner(_upper(upper_task) if keeps_lower else lane("upper", upper_task), self._upper_share)
         estimating = lane("estimate", self._given(_ESTIMATE_MEMORY, self._estimate_threads))
@@ -114,7 +114,7 @@ class _Lanes:
 
         def wants_more_memory() -> bool:
             least = 2 * (clock() - began)
-            if task.findings.regions is not None:  # mini-buckets may have ended only to leave time for this
+            if (regions := task.findings.regions) and regions.has_left_time:
                 least = min(least, LONG_SECONDS / 2)
             is_early = task.allowance.seconds_left() > least
             return upper.has_ended and self._below.has_bound and is_early and not task.certificate

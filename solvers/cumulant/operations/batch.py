@@ -105,13 +105,13 @@ class _Batch:
         self._model_of = functools.lru_cache(_CUT_MODELS)(functools.partial(cut, asked.model))
 
     def answer(self, part: Part, seconds: float = math.inf) -> CaseResults:
-        """The part's cases. None is begun apart from the others after `seconds`."""
+        """The part's cases. None is begun apart from the others after `seconds`, and with 0 none at all."""
         asked, cases, driver, items = self._asked, self._cases, self._driver, part.items
-        cases.load(items)
+        cases.load(items, only_ids=not seconds)
         self._part, self._until = part, driver.elapsed() + seconds
         self._results = CaseResults(cases.ids[items.start : items.stop], self._compiled, items.start)
         driver.reserve = min(len(items) * costs.WRITTEN_ROW / 4, driver.budget.seconds / 2)
-        waiting = [index for index in items if index not in cases.faults]
+        waiting = [index for index in items if index not in cases.faults] if seconds else []
         self._done += len(items) - len(waiting)
         if waiting and shots.can_answer(asked, asked.model.graph):
             waiting = self._decode(waiting)
@@ -220,11 +220,7 @@ class _Batch:
     def _answer_apart(self, waiting: list[int]) -> None:
         asked, cases, driver = self._asked, self._cases, self._driver
         is_shared = "log_evidence" in asked.outputs and len(waiting) + self._part.later > 1
-        if (
-            waiting
-            and is_shared
-            and not (cases.betas or cases.settings or self._has_model_log_z or driver.interruption())
-        ):
+        if waiting and is_shared and cases.share_one_model and not (self._has_model_log_z or driver.interruption()):
             try:
                 model_log_z(asked.model, tempered(asked.model.graph, self._beta), self._beta, driver, 0.5)
                 self._has_model_log_z = True

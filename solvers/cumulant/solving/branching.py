@@ -19,6 +19,7 @@ Part = TypeVar("Part")
 # The parts that one splits into, each with its bound, or None if it cannot be split. Impossible ones may be left out.
 Splitting = Generator[Step, None, list[tuple[float, Part]] | None]
 
+NEEDS_MEMORY = "More time would hardly narrow the bracket, as its tables fill the memory. Raise budget.memory_mb."
 _NODES_A_STEP = 32  # a split that is slow pauses by itself, and a quick one costs less than a step
 _GROWTH = 1.03  # of the splits between two sums of the bounds: a fresher bound against a pass over every part
 
@@ -33,6 +34,10 @@ class BestFirst(Generic[Part]):
         bound, _, part = self._heap[0]
         return -bound, part
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._heap) >= self._most_parts
+
     def upper(self) -> float:
         largest, _ = self.best
         if not (self._is_sum and math.isfinite(largest)):
@@ -45,7 +50,7 @@ class BestFirst(Generic[Part]):
     ) -> Steps:
         """Until the best part cannot be split, or the room or the patience runs out. It can be run again."""
         due = 0.0
-        while len(self._heap) < self._most_parts and patient():
+        while not self.is_full and patient():
             if (parts := (yield from split(*self.best))) is None:
                 break
             heapq.heappop(self._heap)

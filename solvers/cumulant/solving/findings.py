@@ -13,6 +13,10 @@ class Regions(NamedTuple):
 
     recipe: Any
     marginals: Floats | None
+    upper: float = math.inf
+    iterations: int = 0
+    pace: float | None = None
+    has_left_time: bool = False  # they could have grown further, and ended so that they can be moved first
 
 
 @dataclass(eq=False)
@@ -23,6 +27,6 @@ class Findings:
     upper: float = math.inf
     marginals: Floats | None = None  # where a q should start: BP's beliefs, once it has run
     state: Ints | None = None  # the heaviest joint state found, if the model is cold enough for that to matter
-    regions: Regions | None = None  # once mini-buckets have ended in the lead, with room to improve
+    regions: Regions | None = None  # once mini-buckets have ended in the lead
     idle_threads: int = 0  # that the bounds have left to the estimates
     unpinned: Graph | None = None  # the same graph with its symmetry unbroken, which has the same Z

@@ -17,8 +17,8 @@ _ANY_SIZE = range(1, 2**30)
 
 
 def take_parts(journal: Journal, key: str, worker: Worker, sizes: range = _ANY_SIZE) -> Pausing[None]:
-    """Works until no part is free. Each is sized to last about `PART_SECONDS`, as far as `sizes` allows."""
-    size, asked = sizes[0], clock()
+    """Works until no part is free. Each is sized to last `PART_SECONDS`, or more on a slow store, within `sizes`."""
+    size = sizes[0]
     while part := journal.take(key, size):
         began = clock()
         done = yield from worker(part)
@@ -26,10 +26,9 @@ def take_parts(journal: Journal, key: str, worker: Worker, sizes: range = _ANY_S
             return
         worked = max(clock() - began, 1e-6)
         journal.finish(key, items, done)
-        seconds = min(max((clock() - asked - worked) / _OVERHEAD, PART_SECONDS), _LONGEST_PART)
+        seconds = min(max(2 * (clock() - began - worked) / _OVERHEAD, PART_SECONDS), _LONGEST_PART)
         size = max(sizes[0], min(round(len(items) / worked * seconds), _GROWTH * size, sizes[-1]))
         yield
-        asked = clock()
 
 
 class SharedWork:

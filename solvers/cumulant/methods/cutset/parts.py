@@ -87,7 +87,7 @@ class Bounder:
         rest = condition(self._task.graph, np.where(alive, 0.0, -np.inf), keep_idle=True)
         if marginals is not None:
             marginals = ragged.normalise(marginals[rest.source_states()] + _LEAST_BELIEF, rest.graph.state_start)
-        return rest, replace(self._task, graph=rest.graph, start=marginals)
+        return rest, replace(self._task, graph=rest.graph, start=marginals, shared={})
 
     def _bounded(self, alive: Bools, marginals: Floats | None) -> Generator[Step, None, Part]:
         began, recipe = clock(), self._recipe
@@ -100,6 +100,7 @@ class Bounder:
         if plan.is_split:
             relaxation = yield from as_steps(search.begin(plan, recipe.manner), METHOD)
             steps = search.tighten(relaxation, _PASSES, share=SETTLED)
+            del relaxation  # so that its tables go when the steps end
         else:
             steps = search.sum_exactly(plan)
         for step in steps:  # these bound the part, and not the whole

@@ -16,7 +16,7 @@ from cumulant.errors import BudgetTooSmall, ZeroProbability
 from cumulant.methods.cutset.parts import METHOD, Bounder, Part
 from cumulant.numerics import rounding
 from cumulant.numerics.kernels import clock
-from cumulant.solving.branching import BestFirst, Splitting
+from cumulant.solving.branching import NEEDS_MEMORY, BestFirst, Splitting
 from cumulant.solving.steps import Step, Steps, Task
 
 _PARTS_MEMORY = 0.05  # the share for the parts' states and marginals
@@ -25,7 +25,6 @@ _NEGLIGIBLE = 6.0  # nats below the best part, from which a part's lower bound i
 _TRIAL_SPLITS = 3  # before it may give up
 _WORTHWHILE = 0.01  # the share of the width that the time left must promise
 _LONGEST = 1e5  # seconds, where there is no limit
-_NEEDS_MEMORY = "More time would hardly narrow the bracket, as its tables fill the memory. Raise budget.memory_mb."
 
 
 def solve(task: Task) -> Steps:
@@ -57,7 +56,7 @@ class _Tree:
                     step = next(steps)
                 except StopIteration:
                     if self._task.allowance.seconds_left() > clock() - self._began:
-                        yield Step(METHOD, warnings=(_NEEDS_MEMORY,))
+                        yield Step(METHOD, warnings=(NEEDS_MEMORY,))
                     return
                 except ZeroProbability:  # the heap is empty
                     break

@@ -19,7 +19,7 @@ from cumulant.model.graph import Graph
 from cumulant.numerics import rounding
 from cumulant.numerics.kernels import FloatRows, Longs, SingleRows
 from cumulant.solving import costs
-from cumulant.solving.branching import BestFirst, Splitting
+from cumulant.solving.branching import NEEDS_MEMORY, BestFirst, Splitting
 from cumulant.solving.pausing import Pausing, as_steps
 from cumulant.solving.steps import Allowance, Step, Steps
 from cumulant.structure.spin_form import independent_set, spin_form
@@ -56,8 +56,11 @@ class Quadratic:
     def branch(self) -> Steps:
         """After `tighten`: split the part with the largest bound in two by the value of one spin, again and again."""
         room = self.allowance.memory / 2 / (700 + self._whole.fixed.nbytes + self._whole.start.nbytes)
-        for step in BestFirst("sum", self.best, self._whole, room).run(METHOD, self._split):
+        parts = BestFirst("sum", self.best, self._whole, room)
+        for step in parts.run(METHOD, self._split):
             yield self._step(step.upper) if step.has_news else step
+        if parts.is_full:
+            yield Step(METHOD, warnings=(NEEDS_MEMORY,))
 
     def _split(self, whole: float, part: _Part) -> Splitting[_Part]:
         halves = []

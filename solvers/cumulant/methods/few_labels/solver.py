@@ -29,7 +29,7 @@ _FIRST_SWEEPS, _LATER_SWEEPS = 14, 4  # at most
 # That a variable's merged labels may have. Less is a truer graph, and a looser bound on it.
 _FIRST_MASSES, _LEAST_MASS = (1e-3, 1.5e-2), 1e-13
 _SMALLER = 0.22  # of the entries, that the first of those masses to be used must leave
-_REFINING = 10.0  # of the masses, once the bound on a merged graph is as good as it gets
+_REFINING = 10.0  # of the masses, once better regions for a merged graph would not pay
 _FAR_TOO_HEAVY = 150.0  # times the mass intended, from which a merged label is worth a new start
 _TOO_HEAVY = 3.0  # times the mass intended, from which a merged label is split further
 _FIRST_KEPT, _KEPT_STEP = 1e-3, 20.0  # the least belief of a label in the lower bound, and what it falls by

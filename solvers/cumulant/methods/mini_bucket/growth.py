@@ -54,7 +54,8 @@ class Search:
         self.task, self.graph, self.allowance, self.maximised = task, task.graph, task.allowance, maximised
         self.best, self.iterations = math.inf, 0
         self.marginals = task.start
-        self.recipe: Recipe | None = None  # the winner, if `grow` has left it room to improve
+        self.recipe: Recipe | None = None  # that won in `grow`
+        self.has_left_time = self.is_exact = False
         self.pace = 1.3 * costs.USUAL_UNIT  # seconds for each unit of work, as last measured
         self.memory = task.allowance.memory - 16 * len(self.graph.scopes) - 50 * self.graph.factor_count
         self._order_bytes = 60 * (self.graph.variable_count + self.graph.factor_count)
@@ -192,7 +193,7 @@ class Search:
         value, beliefs = outcome.log_z, outcome.beliefs
         if value == -math.inf:
             raise ZeroProbability
-        self.iterations += 1
+        self.iterations, self.is_exact = self.iterations + 1, True
         yield Step(
             METHOD, value - outcome.margin, value + outcome.margin, value, exact=True, converged=True,
             beliefs=None if beliefs is None else _kept(beliefs), iterations=self.iterations,
@@ -239,7 +240,6 @@ class Search:
                 if plan is None:
                     continue
                 if not plan.is_split:
-                    self.recipe = None
                     yield from self.sum_exactly(plan)
                     return
                 self.recipe, reached = recipes[0], max(reached, plan.work)
@@ -269,6 +269,7 @@ class Search:
                 self.recipe, work = recipes[0], _GROWTH * work
                 self.forget_orders()
                 if len(recipes) == 1 and self._has_time_to_move(reached) and may_leave():
+                    self.has_left_time = True
                     return
 
 

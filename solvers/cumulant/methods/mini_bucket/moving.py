@@ -10,16 +10,13 @@ from dataclasses import replace
 
 from cumulant.errors import BudgetTooSmall
 from cumulant.methods.mini_bucket.growth import METHOD, SETTLED, Search
-from cumulant.methods.mini_bucket.recipes import Climb
+from cumulant.methods.mini_bucket.recipes import Climb, Recipe
 from cumulant.solving.findings import Regions
 from cumulant.solving.pausing import as_steps
 from cumulant.solving.steps import Solver, Step, Steps, Task, within
 
 TRIAL_MEMORY, TRIAL_TIME = 0.2, 0.55  # the shares for the first climb: more of either judges better, and leaves less
-_TRIAL_PASSES, _LAST_PASSES = (
-    450,
-    18,
-)  # that the time must allow: for twenty or thirty trials, and for one plan to settle
+_TRIAL_PASSES, _LAST_PASSES = 300, 18  # that the time must allow: for some twenty trials, and for one plan to settle
 _TRIES = 12  # for a plan's size, so that no recipe wins by filling the memory better
 _TRIAL_PRICE, _LAST_PRICE = 2.5e-3, 1e-3  # the share of the width that a pass must gain
 
@@ -33,7 +30,7 @@ def begin(task: Task) -> Steps:
 
     yield from search.grow(may_leave=leads)
     if search.recipe is not None and leads():
-        task.findings.regions = Regions(search.recipe, search.marginals)
+        task.findings.regions = _regions(search, search.recipe)
 
 
 def trials(task: Task) -> Steps:
@@ -53,11 +50,18 @@ def go_on(task: Task, last: Solver = largest) -> Steps:
 
 def _climb(task: Task, passes: int, pass_price: float) -> Steps:
     """With plans of which the time allows so many passes. It ends when no move pays."""
-    findings = task.findings
-    if findings.regions is None:
+    if (earlier := task.findings.regions) is None:
         return
-    search, climb = Search(replace(task, start=findings.regions.marginals)), Climb(findings.regions.recipe)
-    work, bound, used = max(search.affordable(passes), search.least_work), math.inf, 0
+    search, climb = Search(replace(task, start=earlier.marginals)), Climb(earlier.recipe)
+    search.best, search.iterations, search.pace = earlier.upper, earlier.iterations, earlier.pace or search.pace
+    try:
+        yield from _try_in_turn(search, climb, max(search.affordable(passes), search.least_work), pass_price)
+    finally:
+        task.findings.regions = _regions(search, climb.best)
+
+
+def _try_in_turn(search: Search, climb: Climb, work: float, pass_price: float) -> Steps:
+    findings, bound, used = search.task.findings, math.inf, 0
     for recipe in climb:
         search.forget_orders(but=climb.best)
         if (plan := (yield from as_steps(search.plan(recipe, work, _TRIES), METHOD))) is None:
@@ -65,7 +69,6 @@ def _climb(task: Task, passes: int, pass_price: float) -> Steps:
         if not plan.is_split:
             with suppress(BudgetTooSmall):
                 yield from search.sum_exactly(plan)
-                findings.regions = None
                 return
         width = min(findings.upper, search.best) - findings.lower
         price = pass_price * width if 0 < width < math.inf else 0.0
@@ -73,6 +76,12 @@ def _climb(task: Task, passes: int, pass_price: float) -> Steps:
         own = yield from search.tighten(relaxation, math.inf, 5 * price, 0.0 if price else SETTLED, to_beat=bound)
         if own + price * relaxation.passes < bound + price * (used - 1):
             climb.accept(recipe)
-            bound, used, findings.regions = own, relaxation.passes, Regions(recipe, search.marginals)
+            bound, used = own, relaxation.passes
         del relaxation, plan
     yield Step(METHOD, converged=True)
+
+
+def _regions(search: Search, recipe: Recipe) -> Regions | None:
+    if search.is_exact:
+        return None
+    return Regions(recipe, search.marginals, search.best, search.iterations, search.pace, search.has_left_time)

@@ -23,10 +23,8 @@ STEP = 0.75  # of the way to agreement across a link
 _WEIGHT_STEPS = (0.3, 0.5)  # as a share of the shifts' step
 _FIRST_FLOORS = (0.05, 0.01)
 _NOISES = (3e-3, 5e-4)  # nats of information that are too few to move weights quickly
-_DAMPING, DAMPING_MEMORY = (
-    0.5,
-    0.34,
-)  # the share of the old beliefs that is kept, and the most that they add to the memory
+_DAMPING = 0.5  # the share of the old beliefs that is kept
+DAMPING_MEMORY = 0.34  # the most that they add to a plan's memory, as a share of it
 # An entry that the beliefs hold to be rare can ask for a vast step, which then makes it likely. So steps have a reach.
 _LEAST_REACH, _REACH_SHARE = 2.0, 0.25  # in nats, and as a share of the tables' mean deviation
 _CAUTION, _RECOVERY = 0.5, 1.15  # of the reach and the weights' step, when the bound rises and when it falls

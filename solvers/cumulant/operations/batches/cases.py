@@ -1,6 +1,7 @@
 """The cases of a batch, from a list or from a table, as rows of log-likelihoods."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,13 @@ class Cases:
         self.warnings: list[str] = []
         self._model, self._shared = model, shared
 
-    def load(self, items: range) -> None:
+    def load(self, items: range, only_ids: bool = False) -> None:
         """Before their ids or anything else is read. So each worker of a job reads only its own parts."""
+
+    @cached_property
+    def share_one_model(self) -> bool:
+        """Whether none of them, loaded or not, has a beta or interventions of its own."""
+        return True
 
     def evidence(self, chosen: list[int]) -> FloatRows:
         """A row for each of the `chosen`, which are among the last loaded. Reading one may add to `faults`."""
@@ -63,22 +69,31 @@ class ListedCases(Cases):
         super().__init__(model, len(cases), shared, "cases")
         self._cases, self._slots = cases if isinstance(cases, Runs) else list(cases), _Slots(model)
 
-    def load(self, items: range) -> None:
+    @cached_property
+    def share_one_model(self) -> bool:
+        objects = (case for case in self._cases if isinstance(case, dict | Mapping))
+        return all(case.get("beta") is None and case.get("interventions") is None for case in objects)
+
+    def load(self, items: range, only_ids: bool = False) -> None:
         with fields.without_collections():
             self._loaded, self._first = self._cases[items.start : items.stop], items.start
         for index, case in enumerate(self._loaded, items.start):
             try:
-                self._check(index, case)
+                self._read_id(index, case)
+                if not only_ids:
+                    self._check(index, case)
             except InvalidRequest as error:
                 self.faults[index] = error
 
-    def _check(self, index: int, case: Any) -> None:
+    def _read_id(self, index: int, case: Any) -> None:
         if not isinstance(case, dict | Mapping):
             raise InvalidRequest(f"cases[{index}]: must be an object, not {fields.shown(case)}.")
         name = case.get("id")
         if not (name is None or isinstance(name, str) or (type(name) is int and abs(name) < 2**63)):
             raise InvalidRequest(f"cases[{index}].id: must be a string or an integer, not {fields.shown(name)}.")
         self.ids[index] = name
+
+    def _check(self, index: int, case: Any) -> None:
         if not case.keys() <= _CASE_FIELDS:
             unknown = str(next(key for key in case if key not in _CASE_FIELDS))[:80]
             raise InvalidRequest(f"cases[{index}].{unknown}: unknown field. The fields are {', '.join(_CASE_FIELDS)}.")
