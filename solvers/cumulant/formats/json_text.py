@@ -64,7 +64,7 @@ class _Text:
         if last < 0 or self._data[begin] != brackets[0] or self._after_blanks(last + 1) < end:
             return self._parse(begin, end)
         if layout in (_NUMBERS, _POSITIONS):
-            array = self._array(begin, last + 1)
+            array: NDArray | None = self._array(begin, last + 1)
             if layout == _POSITIONS and array is not None:
                 array = _as_positions(array)
             return self._parse(begin, end) if array is None else array

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulant.methods.directed.planning_kernels import Layout
-from cumulant.numerics.kernels import Floats, Ints, Longs, Out, Shorts, bare_kernel, inner, u
+from cumulant.numerics.kernels import Floats, Ints, Longs, Out, Shorts, bare_kernel, i64, inner, u
 from cumulant.numerics.subtables import align, span
 
 _NEGLIGIBLE = -69.0  # a conditional below e^this is 0, which keeps marginals out of the slow subnormal range
@@ -35,12 +35,12 @@ class Tables(NamedTuple):
 
 @inner
 def _packed(share: float) -> int:
-    return max(((np.float32(share).view(np.int32) + (1 << (_CUT - 1))) >> _CUT) - _BIAS, 0)
+    return max(((i64(np.float32(share).view(np.int32)) + (1 << (_CUT - 1))) >> _CUT) - _BIAS, 0)
 
 
 @inner
 def _unpacked(code: int) -> float:
-    return np.int32((code + _BIAS) << _CUT).view(np.float32) if code else np.float32(0.0)
+    return np.float64(np.int32((code + _BIAS) << _CUT).view(np.float32)) if code else 0.0
 
 
 @bare_kernel
